@@ -1,0 +1,24 @@
+"""Chooses the model and the deployment for an LLM request. Pure: no I/O, no clock.
+
+The names below are the whole public API of this package.
+"""
+
+from selector.config.faults import ConfigError
+from selector.config.load import load_policy
+from selector.decision import Decision
+from selector.engine import Engine
+from selector.events import Completion, InvalidEvent, Request, Started, parse_event
+from selector.policy import Policy
+
+__all__ = [
+    "Completion",
+    "ConfigError",
+    "Decision",
+    "Engine",
+    "InvalidEvent",
+    "Policy",
+    "Request",
+    "Started",
+    "load_policy",
+    "parse_event",
+]

@@ -1,0 +1,12 @@
+"""The selection algorithms, by the name that `algorithm.type` gives them."""
+
+from selector.algorithms.base import Ranker
+from selector.algorithms.latency_aware import LatencyAware
+from selector.algorithms.multi_factor import MultiFactor
+from selector.algorithms.static import Static
+
+ALGORITHMS: dict[str, type[Ranker]] = {
+    "static": Static,
+    "latency_aware": LatencyAware,
+    "multi_factor": MultiFactor,
+}

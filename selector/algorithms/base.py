@@ -1,0 +1,65 @@
+"""The contract between the engine and a selection algorithm."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from selector.config.evaluation import VersionedId
+from selector.config.section import KeyPath, Section
+from selector.policy import Gates
+from selector.query import Option, Query
+
+
+@dataclass(slots=True)
+class Ranking:
+    """An algorithm's verdict. Options left out of `order` take no part in any later stage."""
+
+    order: Sequence[Option]
+    scores: dict[str, float]
+    reason: str
+    message: str
+    trace: dict[str, Any] | None = None
+    # Options outside `order` that lost on latency alone, and that a probe may therefore visit.
+    probeable: Sequence[Option] = ()
+
+
+class QualitySource(Section):
+    """Which index a route reads its quality from."""
+
+    index: VersionedId
+    min_coverage: float = 0.0
+
+
+SettingsT = TypeVar("SettingsT", bound=Section)
+
+
+class BaseRanker(Generic[SettingsT]):
+    """Ranks the candidates that passed every filter. `rank` is pure: it reads, and changes nothing."""
+
+    settings_model: ClassVar[type[Section]] = Section
+    default_probe_rate: ClassVar[float] = 0.0
+
+    # What the engine needs to know in order to filter and explain on the algorithm's behalf.
+    gates: Gates | None = None
+    quality: QualitySource | None = None
+    on_no_candidates: Literal["cheapest", "first", "fail"] = "cheapest"
+    expected_output_tokens: int | None = None
+    ttft_percentile: int = 95
+    tpot_percentile: int = 95
+
+    def __init__(self, settings: SettingsT) -> None:
+        self.settings = settings
+
+    def faults(self) -> Iterator[tuple[KeyPath, str]]:
+        """Rules that span several settings, as (path inside the block, what is wrong)."""
+        return iter(())
+
+    def is_unmeasured(self, option: Option) -> bool:
+        """Whether the algorithm cannot rank this option until it has been tried."""
+        return False
+
+    def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
+        raise NotImplementedError
+
+
+Ranker = BaseRanker[Any]

@@ -1,0 +1,52 @@
+"""`latency_aware`: the lowest observed latency wins."""
+
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from selector.algorithms.base import BaseRanker, Ranking
+from selector.config.section import KeyPath, Percentile, Section
+from selector.query import Option, Query
+
+# Keeps the ratios finite when a percentile is 0.
+_FLOOR_MS = 1e-6
+
+
+class LatencyAwareSettings(Section):
+    tpot_percentile: Percentile | None = None
+    ttft_percentile: Percentile | None = None
+    description: str | None = None
+
+
+class LatencyAware(BaseRanker[LatencyAwareSettings]):
+    """The score is the mean, over the configured metrics, of the value divided by the pool's lowest."""
+
+    settings_model = LatencyAwareSettings
+    default_probe_rate = 0.02
+
+    def __init__(self, settings: LatencyAwareSettings) -> None:
+        super().__init__(settings)
+        wanted = (("tpot", settings.tpot_percentile), ("ttft", settings.ttft_percentile))
+        self._keys = [(metric, percentile) for metric, percentile in wanted if percentile]
+        self.tpot_percentile = settings.tpot_percentile or 95
+        self.ttft_percentile = settings.ttft_percentile or 95
+
+    def faults(self) -> Iterator[tuple[KeyPath, str]]:
+        if not self._keys:
+            yield (), "needs tpot_percentile, ttft_percentile or both"
+
+    def is_unmeasured(self, option: Option) -> bool:
+        return any(option.latency[key] is None for key in self._keys)
+
+    def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
+        measured = [option for option in pool if not self.is_unmeasured(option)]
+        if not measured:
+            message = f"No candidate has latency samples, so {pool[0].label} is taken in declared order."
+            return Ranking(pool, {}, "no_latency_data", message)
+        scores = {option.label: 0.0 for option in measured}
+        for key in self._keys:
+            values_ms = [max(cast(float, option.latency[key]), _FLOOR_MS) for option in measured]
+            lowest_ms = min(values_ms)
+            for option, value_ms in zip(measured, values_ms, strict=True):
+                scores[option.label] += value_ms / lowest_ms / len(self._keys)
+        order = sorted(pool, key=lambda option: scores.get(option.label, float("inf")))
+        return Ranking(order, scores, "lowest_latency", f"{order[0].label} has the lowest observed latency.")

@@ -1,0 +1,43 @@
+"""`multi_factor`: quality, latency, cost and load, weighted or in order of priority."""
+
+from collections.abc import Iterator, Sequence
+
+from selector.algorithms.base import BaseRanker, Ranking
+from selector.algorithms.multi_factor.factors import FactorReader
+from selector.algorithms.multi_factor.lexicographic import rank_lexicographic
+from selector.algorithms.multi_factor.settings import MultiFactorSettings
+from selector.algorithms.multi_factor.weighted import rank_weighted
+from selector.config.section import KeyPath
+from selector.policy import Gates
+from selector.query import Option, Query
+from selector.tables.latency import TPOT_THEN_TTFT
+
+
+class MultiFactor(BaseRanker[MultiFactorSettings]):
+    settings_model = MultiFactorSettings
+
+    def __init__(self, settings: MultiFactorSettings) -> None:
+        super().__init__(settings)
+        self._priorities = settings.objective.priorities
+        self._shares = settings.shares()
+        self._factors = FactorReader(settings.latency_metric or TPOT_THEN_TTFT, settings.latency_percentile)
+        self.quality = quality = settings.quality
+        self.on_no_candidates = settings.on_no_candidates
+        self.expected_output_tokens = settings.expected_output_tokens
+        self.ttft_percentile = self.tpot_percentile = settings.latency_percentile
+
+        objective = {priority.factor for priority in self._priorities} or self._shares.keys()
+        gates = Gates(
+            min_score=quality.min_score if quality else None,
+            needs_evidence=quality is not None and quality.on_missing == "exclude" and "quality" in objective,
+            **{ceiling: value or None for ceiling, value in settings.slo},
+        )
+        self.gates = None if gates == Gates() else gates
+
+    def faults(self) -> Iterator[tuple[KeyPath, str]]:
+        return self.settings.faults()
+
+    def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
+        if self._priorities:
+            return rank_lexicographic(pool, query, self._priorities, self._factors)
+        return rank_weighted(pool, query, self._shares, self._factors)

@@ -1,0 +1,96 @@
+"""YAML to plain data with line numbers, within limits that a hostile file cannot exceed."""
+
+from typing import Any, NoReturn
+
+import yaml
+
+from selector.config.faults import ConfigError, Findings
+from selector.config.section import KeyPath
+
+MAX_BYTES = 8 * 2**20
+MAX_DEPTH = 128
+MAX_VALUES = 300_000  # counted with aliases expanded
+
+
+def read_yaml(text: str | bytes, source: str) -> tuple[Any, Findings]:
+    """Scalars stay text, and keys without a value are left out."""
+    if len(text) > MAX_BYTES:
+        raise ConfigError([f"{source}: the file is larger than the limit of {MAX_BYTES // 2**20} MiB"])
+    reader = _Reader(source)
+    try:
+        reader.check_size(text)
+        root = yaml.compose(text, yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        # Not str(error): that can quote the line, and the line can hold a key.
+        problem = ", ".join(part for part in (error.context, error.problem) if part)
+        hint = " (indent with spaces, not tabs)" if "cannot start any token" in problem else ""
+        reader.refuse(error.problem_mark, f"not valid YAML: {problem}{hint}")
+    except yaml.YAMLError:
+        raise ConfigError([f"{source}: not a text file; save it as UTF-8"]) from None
+    if root is None:
+        raise ConfigError([f"{source}: the file is empty"])
+    return reader.value(root, ()), reader.findings
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self.lines: dict[KeyPath, int] = {}
+        self.findings = Findings(source, self.lines)
+
+    def refuse(self, mark: Any, message: str) -> NoReturn:
+        raise ConfigError([f"{self.findings.source}:{mark.line + 1 if mark else 1}: {message}"]) from None
+
+    def check_size(self, text: str | bytes) -> None:
+        """Runs on the event stream, because composing recurses in C, and aliases multiply."""
+        values = 0
+        sizes: dict[str | None, int] = {}
+        enclosing: list[tuple[str | None, int]] = []
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                enclosing.append((event.anchor, values))
+                sizes[event.anchor] = MAX_VALUES  # an alias to a block from inside it never ends
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = enclosing.pop()
+                sizes[anchor] = values - before
+                continue
+            values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            if values > MAX_VALUES:
+                self.refuse(event.start_mark, f"more than {MAX_VALUES:,} values once aliases are expanded")
+            self._check_depth(len(enclosing), event.start_mark)
+
+    def _check_depth(self, depth: int, mark: Any) -> None:
+        if depth > MAX_DEPTH:
+            self.refuse(mark, f"nested more than {MAX_DEPTH} levels deep")
+
+    def value(self, node: yaml.Node, path: KeyPath) -> Any:
+        self._check_depth(len(path), node.start_mark)
+        self.lines.setdefault(path, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, (*path, position)) for position, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            entries = {}
+            for name, (key, child) in self._pairs(node, path, 0).items():
+                self.lines[(*path, name)] = key.start_mark.line + 1
+                if (value := self.value(child, (*path, name))) is not None:
+                    entries[name] = value
+            return entries
+        return None if node.tag.endswith(":null") else node.value
+
+    def _pairs(self, node: yaml.Node, path: KeyPath, merges: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        self._check_depth(merges, node.start_mark)
+        if not isinstance(node, yaml.MappingNode):
+            self.refuse(node.start_mark, "only mappings can be merged with <<")
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, child in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                self.refuse(key.start_mark, "a key should be text")
+            if key.tag.endswith(":merge"):
+                for other in child.value if isinstance(child, yaml.SequenceNode) else [child]:
+                    merged = self._pairs(other, path, merges + 1) | merged
+                continue
+            if key.value in own:
+                first_line = own[key.value][0].start_mark.line + 1
+                self.findings.fault((*path, key.value), f"duplicate key, first set on line {first_line}")
+            own[key.value] = key, child
+        return merged | own

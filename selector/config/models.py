@@ -1,0 +1,89 @@
+"""Joins each provider model with its card."""
+
+from dataclasses import dataclass
+
+from selector.config.faults import Findings, suggest
+from selector.config.schema import Backend, Document, ModelCard, ProviderModel
+from selector.config.section import KeyPath
+from selector.content import KNOWN_CAPABILITIES, capability
+from selector.policy import Deployment, Model, Price
+
+_CAPABILITY_BY_MODALITY = {"image": "vision", "audio": "audio", "video": "video"}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A compiled model, with the file's entries that references to it are checked against."""
+
+    model: Model
+    entry: ProviderModel
+    card: ModelCard
+
+
+def compile_models(document: Document, findings: Findings) -> dict[str, Declared]:
+    entries, cards = document.providers.models, document.routing.model_cards
+    findings.unique(("providers", "models"), (entry.name for entry in entries))
+    findings.unique(("routing", "modelCards"), (card.name for card in cards))
+    if not entries:
+        # A file without providers declares its models by naming them.
+        names = [card.name for card in cards]
+        names += [ref.model for route in document.routing.decisions for ref in route.model_refs]
+        names += filter(None, [document.providers.defaults.model])
+        entries = [ProviderModel(name=name) for name in dict.fromkeys(names)]
+
+    card_by_name = {card.name: card for card in cards}
+    declared = {}
+    for position, entry in enumerate(entries):
+        identity = entry.catalog or entry.name
+        card = card_by_name.get(identity) or card_by_name.get(entry.name) or ModelCard(name=identity)
+        model = _model(entry, card, ("providers", "models", position), findings)
+        declared[entry.name] = Declared(model, entry, card)
+    used = {each.card.name for each in declared.values()}
+    for position, card in enumerate(cards):
+        if card.name not in used:
+            problem = f"no provider model uses this card{suggest(card.name, declared)}"
+            findings.warn(("routing", "modelCards", position, "name"), problem)
+    return declared
+
+
+def _model(entry: ProviderModel, card: ModelCard, path: KeyPath, findings: Findings) -> Model:
+    findings.unique((*path, "backend_refs"), (backend.name for backend in entry.backend_refs))
+    rates = entry.pricing
+    if (rates.prompt_per_1m is None) != (rates.completion_per_1m is None):
+        problem = "has only one of the two rates, so requests that need the other have an unknown cost"
+        findings.warn((*path, "pricing"), problem)
+    backends = entry.backend_refs or [Backend()]
+    return Model(
+        name=entry.name,
+        deployments=tuple(
+            _deployment(entry, backend, entry.name if len(backends) == 1 else f"{entry.name}-{number}")
+            for number, backend in enumerate(backends, 1)
+        ),
+        price=Price(
+            rates.prompt_per_1m,
+            rates.completion_per_1m,
+            rates.cached_input_per_1m,
+            rates.cache_write_per_1m,
+            rates.currency,
+        ),
+        context_tokens=card.context_window_size or None,
+        output_tokens=card.max_output_tokens or None,
+        capabilities=_capabilities(card),
+    )
+
+
+def _deployment(entry: ProviderModel, backend: Backend, default_name: str) -> Deployment:
+    return Deployment(
+        name=backend.name or default_name,
+        provider_model_id=entry.external_model_ids.get(backend.provider)
+        or entry.provider_model_id
+        or entry.name,
+    )
+
+
+def _capabilities(card: ModelCard) -> frozenset[str] | None:
+    names = {capability(name) for name in card.capabilities}
+    if not names & KNOWN_CAPABILITIES:
+        return None
+    names.update(filter(None, (_CAPABILITY_BY_MODALITY.get(kind.lower()) for kind in card.modalities.input)))
+    return frozenset(names)

@@ -1,0 +1,25 @@
+"""The base of every block of the configuration, and the value types that blocks share."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+KeyPath = tuple[str | int, ...]
+
+Label = Annotated[str, Field(min_length=1, max_length=256)]
+Count = Annotated[int, Field(ge=1, le=10**12)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+NonNegative = Annotated[float, Field(ge=0, le=1e12)]
+Percentile = Annotated[int, Field(ge=1, le=100)]
+Seconds = Annotated[float, Field(ge=0.001, le=30 * 86_400)]
+
+
+class Section(BaseModel):
+    """Scalars arrive as text and are typed here, so `region: no` is Norway and not False."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True, defer_build=True)
+
+    # Keys of the format that are accepted, dropped and listed, because a selector has no use for them.
+    unused_keys: ClassVar[str] = ""
+    # Keys that would change routing elsewhere and do not here. Each one present gives a warning.
+    unhonoured_keys: ClassVar[str] = ""

@@ -1,0 +1,70 @@
+"""The shape of a decision. Absent means unknown or not applicable; nothing is ever null."""
+
+from typing import Any, Literal, Required
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+DecisionStatus = Literal["selected", "invalid", "unavailable", "expired", "error"]
+CODES: dict[DecisionStatus, int] = {
+    "selected": 200,
+    "invalid": 400,
+    "error": 500,
+    "unavailable": 503,
+    "expired": 504,
+}
+
+
+class Quality(TypedDict, total=False):
+    available: Required[bool]
+    index: str
+    score: float
+    coverage: float
+    reasoning_effort: str
+
+
+class Factors(TypedDict, total=False):
+    quality: float
+    ttft_ms: float
+    tpot_ms: float
+    samples: int
+    age_ms: int
+    cost: float
+    inflight: int
+
+
+class Telemetry(TypedDict, total=False):
+    scope: Required[str]
+    worker: Required[str]
+    partitions: list[int]
+    age_ms: int
+
+
+class Decision(TypedDict, total=False):
+    """The answer to a request. Nested values are shared between decisions: do not change them."""
+
+    type: Required[Literal["decision"]]
+    request_id: Required[str]
+    time: Required[float]
+    status: Required[DecisionStatus]
+    code: Required[int]
+    reason: Required[str]
+    message: Required[str]
+    degraded: Required[bool]
+    policy_version: Required[str]
+    telemetry: Required[Telemetry]
+    route: str
+    algorithm: str
+    model: str
+    reasoning_effort: str
+    use_reasoning: bool
+    lora_name: str
+    deployment: str
+    provider_model_id: str
+    scores: dict[str, float]
+    rejected: dict[str, list[str]]
+    quality: Quality
+    selection_trace: dict[str, Any]
+    candidates: dict[str, Factors]
+    preview: bool
+    completion_partition: int
+    source: dict[str, Any]

@@ -1,0 +1,120 @@
+"""The one engine behind the worker, replay and simulation: events and a time in, decisions out."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from selector.decision import CODES, Decision, DecisionStatus, Telemetry
+from selector.events import DEFAULT_DEADLINE_MS, Completion, Request, Started
+from selector.pipeline import Pipeline
+from selector.policy import Policy
+from selector.stages import Refusal
+from selector.tables.leases import Finished, lease_key
+from selector.tables.state import Outcome, Tables
+
+MAX_REPEATABLE = 2048
+DUPLICATE = "duplicate_request"
+
+
+class Engine:
+    """Routes requests and learns from completions. It reads no clock, and is not thread-safe.
+
+    `now` is epoch seconds. The same events, times and seed give the same decisions.
+    """
+
+    def __init__(self, policy: Policy, *, seed: int = 0, worker: str = "offline", run_id: str = "") -> None:
+        self.policy = policy
+        self.seed = seed
+        self.tables = Tables(policy, run_id)
+        self._pipeline = Pipeline(policy, self.tables, seed)
+        self._boundary: Telemetry = {"scope": "local", "worker": worker}
+        self._recent: OrderedDict[str, Decision] = OrderedDict()
+
+    def route(
+        self, request: Request, now: float, *, partition: int = 0, sent: float | None = None
+    ) -> Decision:
+        """Decide, and take the lease in the same step. `sent` stands in for a missing `time`."""
+        now_s = self.tables.advance(now)
+        key = lease_key(request.request_id)
+        leases = self.tables.leases
+        if not request.preview and leases.was_answered(key):
+            message = "This request_id was answered before; asking again needs a new one."
+            return self._recent.get(key) or self.refuse(
+                request.request_id, now_s, "invalid", DUPLICATE, message
+            )
+
+        decision = self._blank(request.request_id, now_s)
+        try:
+            _check_deadline(request, sent, now_s)
+            self._pipeline.select(request, key, partition, decision)
+        except Refusal as refusal:
+            _decline(decision, refusal.status, refusal.reason, str(refusal))
+            if not request.preview and refusal.status != "invalid":
+                leases.decline(key, Finished(None, partition, now_s, True, False))
+        if request.preview:
+            decision["preview"] = True
+        else:
+            self._recent[key] = decision
+            if len(self._recent) > MAX_REPEATABLE:
+                self._recent.popitem(last=False)
+        return decision
+
+    def observe(
+        self, event: Started | Completion, now: float, *, partition: int = 0, sent: float | None = None
+    ) -> Outcome:
+        """Apply a report. Any order, and any number of repeats, leave the tables right."""
+        now_s = self.tables.advance(now)
+        if isinstance(event, Started):
+            return self.tables.start(event, partition)
+        at_s = sent if event.time is None else event.time
+        return self.tables.complete(event, now_s if at_s is None else min(at_s, now_s), partition)
+
+    def advance(self, now: float) -> None:
+        """Let leases and samples expire when there is no traffic."""
+        self.tables.advance(now)
+
+    def refuse(
+        self, request_id: str, now: float, status: DecisionStatus, reason: str, message: str
+    ) -> Decision:
+        """The decision for a request that never reached `route`."""
+        decision = self._blank(request_id, self.tables.advance(now))
+        _decline(decision, status, reason, message)
+        return decision
+
+    def own(self, partitions: Iterable[int]) -> None:
+        """Name the partitions that this engine serves, and drop the state of all others."""
+        self._boundary["partitions"] = sorted(partitions)
+        self.tables.leases.keep(set(self._boundary["partitions"]))
+
+    def boundary(self) -> Telemetry:
+        """Whose knowledge the decisions rest on, and how old it is."""
+        telemetry = self._boundary.copy()
+        if (newest_s := self.tables.newest_report_s) is not None:
+            telemetry["age_ms"] = int((self.tables.now_s - newest_s) * 1000 + 0.5)
+        return telemetry
+
+    def _blank(self, request_id: str, now_s: float) -> Decision:
+        return {
+            "type": "decision",
+            "request_id": request_id,
+            "time": now_s,
+            "status": "selected",
+            "code": 200,
+            "reason": "",
+            "message": "",
+            "degraded": False,
+            "policy_version": self.policy.version,
+            "telemetry": self.boundary(),
+        }
+
+
+def _check_deadline(request: Request, sent_s: float | None, now_s: float) -> None:
+    asked_s = sent_s if request.time is None else request.time
+    deadline_ms = DEFAULT_DEADLINE_MS if request.deadline_ms is None else request.deadline_ms
+    if asked_s is not None and (age_ms := (now_s - asked_s) * 1000) > deadline_ms:
+        message = f"The request was {age_ms:,.0f} ms old when read; its deadline is {deadline_ms:,.0f} ms."
+        raise Refusal("expired", "deadline_exceeded", message)
+
+
+def _decline(decision: Decision, status: DecisionStatus, reason: str, message: str) -> None:
+    decision["status"], decision["code"] = status, CODES[status]
+    decision["reason"], decision["message"], decision["degraded"] = reason, message, False

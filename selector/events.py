@@ -1,0 +1,217 @@
+"""The events that callers send, and the one place where bytes become one."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticCustomError
+
+MAX_EVENT_BYTES = 1_048_576
+MAX_ATTEMPT = 16
+DEFAULT_DEADLINE_MS = 30_000.0
+_YEAR_3000_S = 32_503_680_000
+_DAY_MS = 86_400_000
+
+
+def _whole(value: float) -> int:
+    if not value.is_integer():
+        raise ValueError("not a whole number")
+    return int(value)
+
+
+def _epoch_s(value: float | str) -> float:
+    if isinstance(value, str):
+        try:
+            moment = datetime.fromisoformat(value.upper())
+        except ValueError:
+            # The library's own message would repeat the input.
+            raise PydanticCustomError("time", "should be epoch seconds or RFC 3339") from None
+        if moment.tzinfo is None:
+            raise PydanticCustomError("time", "has no time zone; end it with Z for UTC")
+        value = moment.timestamp()
+    if value < 0:
+        raise PydanticCustomError("time", "is before 1970")
+    if value > _YEAR_3000_S:
+        raise PydanticCustomError("time", "is past the year 3000; send seconds, not milliseconds")
+    return value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Names = Annotated[tuple[Name, ...], Field(max_length=256, strict=False)]
+Millis = Annotated[float, Field(ge=0, le=30 * _DAY_MS)]
+_TOKEN_RANGE = Field(ge=0, le=10**9)
+if TYPE_CHECKING:
+    Tokens = int
+    Time = float
+else:
+    # Data frames write 100 as 100.0. Both types are plain numbers once validated.
+    Tokens = Annotated[
+        Annotated[int, _TOKEN_RANGE] | Annotated[float, _TOKEN_RANGE, AfterValidator(_whole)],
+        Field(union_mode="left_to_right"),
+    ]
+    Time = Annotated[float | str, AfterValidator(_epoch_s)]
+Attempt = Annotated[int, Field(ge=0, le=MAX_ATTEMPT)]
+Status = Literal[
+    "ok",
+    "rate_limited",
+    "quota_exhausted",
+    "server_error",
+    "timeout",
+    "disconnected",
+    "client_error",
+    "cancelled",
+]
+_STATUS_BY_HTTP: dict[int, Status] = {
+    402: "quota_exhausted",
+    408: "timeout",
+    429: "rate_limited",
+    499: "cancelled",
+    504: "timeout",
+}
+
+
+class _Event(BaseModel):
+    # Every optional field defaults to None, because `null` means absent.
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    request_id: Name
+    time: Time | None = None
+
+
+class Request(_Event):
+    """Asks which model and deployment should serve one call."""
+
+    type: Literal["request"] | None = None
+    route: Name | None = None
+    model: Name | None = None
+    input_tokens: Tokens | None = None
+    max_output_tokens: Tokens | None = None
+    messages: list[dict[str, Any]] | None = Field(None, repr=False)
+    prompt: str | None = Field(None, repr=False)
+    tools: list[dict[str, Any]] | None = Field(None, repr=False)
+    response_format: dict[str, Any] | None = Field(None, repr=False)
+    capabilities: Names | None = None
+    deadline_ms: Millis | None = None
+    preview: bool | None = None
+    explain: bool | None = None
+    reply_to: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")] | None = None
+
+
+class _Report(_Event):
+    attempt: Attempt | None = None
+    model: Name | None = None
+    deployment: Name | None = None
+    reasoning_effort: Name | None = None
+    lora_name: Name | None = None
+
+
+class Started(_Report):
+    """Opens a lease for a fallback, or for a call that was routed elsewhere."""
+
+    type: Literal["started"] | None = None
+
+
+class Completion(_Report):
+    """Tells how one call ended."""
+
+    type: Literal["completion"] | None = None
+    status: Status | None = None
+    http_status: Annotated[int, Field(ge=100, le=599)] | None = None
+    ttft_ms: Millis | None = None
+    tpot_ms: Millis | None = None
+    duration_ms: Millis | None = None
+    input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+    cached_tokens: Tokens | None = None
+
+    def outcome(self) -> Status:
+        """The status, except that an HTTP error is never a success."""
+        status, http = self.status or "ok", self.http_status
+        if status != "ok" or http is None or http < 400:
+            return status
+        return _STATUS_BY_HTTP.get(http, "server_error" if http >= 500 else "client_error")
+
+    def latencies_ms(self) -> tuple[float | None, float | None, float | None]:
+        """TTFT, TPOT and total time. One is never made up from another."""
+        ttft, tpot, total, tokens = self.ttft_ms, self.tpot_ms, self.duration_ms, self.output_tokens
+        if tpot is None and ttft is not None and total is not None and total > ttft and tokens and tokens > 1:
+            tpot = (total - ttft) / (tokens - 1)
+        return ttft, tpot, total
+
+
+Event = Request | Started | Completion
+KINDS: Mapping[str, type[Event]] = {"request": Request, "started": Started, "completion": Completion}
+
+
+class InvalidEvent(ValueError):
+    """An event that cannot be read. Its text names fields and rules, never the values sent."""
+
+    def __init__(self, cause: str, message: str, envelope: "Envelope | None" = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.request_id = envelope.readable("request_id") if envelope else None
+        self.reply_to = envelope.readable("reply_to") if envelope else None
+        self.kind = envelope.readable("type") if envelope else None
+
+
+class Envelope(BaseModel):
+    """What is needed to answer an event that is wrong in some other way."""
+
+    type: Any = None
+    request_id: Any = None
+    reply_to: Any = None
+
+    def readable(self, field: str) -> str | None:
+        value = getattr(self, field)
+        return value if isinstance(value, str) and 0 < len(value) <= 256 else None
+
+
+def parse_event(
+    data: bytes | str | None, kinds: Mapping[str, type[Event]] = KINDS, default: type[Event] | None = None
+) -> Event:
+    """Read one JSON event of one of `kinds`. Without a `default` kind it needs a `type`."""
+    if data is None:
+        raise InvalidEvent("tombstone", "The record has no value.")
+    if default is not None and len(data) <= MAX_EVENT_BYTES:
+        try:
+            return default.model_validate_json(data)
+        except ValidationError:
+            pass  # Another kind, or a fault that the slower way below describes.
+    envelope = _envelope(data)
+    if len(data) > MAX_EVENT_BYTES:
+        raise _too_large(data, envelope)
+    kind = default if envelope.type is None else kinds.get(envelope.readable("type") or "")
+    if kind is None:
+        raise InvalidEvent("wrong_type", f"type: should be one of {', '.join(kinds)}.", envelope)
+    try:
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        raise InvalidEvent("invalid_field", _describe(error), envelope) from None
+
+
+def _envelope(data: bytes | str) -> Envelope:
+    if len(data) > 16 * MAX_EVENT_BYTES:
+        raise _too_large(data, None)
+    try:
+        return Envelope.model_validate_json(data)
+    except ValidationError as error:
+        if len(data) > MAX_EVENT_BYTES:
+            raise _too_large(data, None) from None
+        fault = error.errors()[0]
+        if fault["type"] == "model_type":
+            raise InvalidEvent("wrong_type", "The event should be a JSON object.") from None
+        raise InvalidEvent("not_json", f"{fault['msg']}.") from None
+
+
+def _too_large(data: bytes | str, envelope: Envelope | None) -> InvalidEvent:
+    message = f"The event has {len(data):,} bytes; the limit is {MAX_EVENT_BYTES:,}."
+    return InvalidEvent("too_large", message, envelope)
+
+
+def _describe(error: ValidationError) -> str:
+    # Only the top-level field is named: deeper keys are the caller's own text.
+    by_field: dict[object, str] = {}
+    for fault in error.errors(include_url=False, include_input=False):
+        by_field.setdefault(fault["loc"][0], fault["msg"].removeprefix("Input "))
+    return "; ".join(f"{field}: {message}" for field, message in by_field.items()) + "."

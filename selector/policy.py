@@ -1,0 +1,122 @@
+"""The compiled, frozen policy. The engine sees this, never the file's keys or dialect."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from selector.algorithms.base import Ranker
+
+
+class Target(NamedTuple):
+    """Where one call went. The deployment is None when a report did not say."""
+
+    model: str
+    deployment: str | None
+    effort: str | None
+    lora: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Rates per million tokens. None is unknown; 0 is free."""
+
+    prompt: float | None = None
+    completion: float | None = None
+    cached_input: float | None = None
+    cache_write: float | None = None
+    currency: str = "USD"
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float | None:
+        """The cost of one request, or the rate per million tokens when its size is unknown."""
+        prompt, completion = self.prompt, self.completion
+        if not input_tokens and not output_tokens:
+            return prompt or completion or (None if prompt is None and completion is None else 0.0)
+        if (input_tokens and prompt is None) or (output_tokens and completion is None):
+            return None
+        return (input_tokens * (prompt or 0.0) + output_tokens * (completion or 0.0)) / 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    name: str
+    provider_model_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    name: str
+    deployments: tuple[Deployment, ...]
+    price: Price = Price()
+    context_tokens: int | None = None
+    output_tokens: int | None = None
+    capabilities: frozenset[str] | None = None  # None when the card does not say
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    index: str
+    score: float
+    coverage: float
+    scale: tuple[float, float]
+    effort: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """One entry of a route: a model with its reasoning controls, and its quality for that route."""
+
+    label: str
+    model: Model
+    effort: str | None = None
+    lora: str | None = None
+    use_reasoning: bool = False
+    evidence: Evidence | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Gates:
+    """A route's quality floor and SLO ceilings. None is off."""
+
+    min_score: float | None = None
+    needs_evidence: bool = False
+    max_ttft_ms: float | None = None
+    max_tpot_ms: float | None = None
+    max_cost_per_1m: float | None = None
+    max_inflight: int | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    name: str | None
+    algorithm: str
+    ranker: "Ranker"
+    candidates: tuple[Candidate, ...]
+    minimum_candidates: int = 1
+    probe_rate: float = 0.0
+    priority: int = 0
+    unconditional: bool = True
+    # Set on routes that were not chosen on merit, so that the decision says how it came about.
+    origin: Literal["pinned", "default_model"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TelemetrySettings:
+    window_s: float = 300.0
+    min_samples: int = 1
+    lease_s: float = 600.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy:
+    """A validated configuration. Get one from `load_policy`; only `version` and `warnings` are public."""
+
+    version: str
+    models: Mapping[str, Model]
+    routes: Mapping[str, Route]
+    pinned: Mapping[str, Route]
+    default_route: Route | None
+    auto_names: frozenset[str]
+    telemetry: TelemetrySettings
+    warnings: tuple[str, ...] = ()
+    unused: tuple[str, ...] = field(default=())

@@ -1,0 +1,1 @@
+"""Quality indices: weighted means of benchmark results, for one model at one reasoning effort."""

@@ -1,0 +1,18 @@
+"""The steps of one selection, in the order that `Engine` runs them.
+
+No stage brings back what an earlier one removed, except where its own text says so.
+"""
+
+from selector.decision import DecisionStatus
+
+# Candidate label to every reason that it was turned down for.
+Rejections = dict[str, list[str]]
+
+
+class Refusal(Exception):
+    """A request that gets no model. It becomes a decision, never an error."""
+
+    def __init__(self, status: DecisionStatus, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason

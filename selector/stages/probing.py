@@ -1,0 +1,41 @@
+"""Part of stage 5: now and then, send a request to a candidate that would not have won.
+
+Without that, a candidate that was slow or never measured could never be measured again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import inf
+
+from selector.algorithms.base import Ranking
+from selector.policy import Route
+from selector.query import Option
+
+# An unmeasured candidate whose calls never give a sample costs one request in this time.
+COLD_RETRY_S = 5.0
+
+
+@dataclass(slots=True)
+class Prober:
+    """One route's probes. They are counted out, not drawn, so `probe_rate` is an exact bound."""
+
+    route: Route
+    credit: float = 0.0
+    picked_s: dict[str, float] = field(default_factory=dict)
+
+    def choose(self, ranking: Ranking, too_slow: Sequence[Option], now_s: float) -> Option | None:
+        for option in ranking.order[1:]:
+            rested = self._last_picked_s(option) + COLD_RETRY_S <= now_s
+            if rested and not option.state.inflight and self.route.ranker.is_unmeasured(option):
+                # With no data at all, the first candidate gets its own turn first.
+                return option if ranking.scores or ranking.order[0].label in self.picked_s else None
+        if self.credit + self.route.probe_rate < 1 - 1e-9:
+            return None
+        return min([*ranking.order[1:], *ranking.probeable, *too_slow], key=self._last_picked_s, default=None)
+
+    def record(self, option: Option, probed: bool, now_s: float) -> None:
+        self.picked_s[option.label] = now_s
+        self.credit = min(1.0, max(0.0, self.credit + self.route.probe_rate - probed))
+
+    def _last_picked_s(self, option: Option) -> float:
+        return self.picked_s.get(option.label, -inf)

@@ -1,0 +1,1 @@
+"""What one process knows about the calls in flight and how earlier ones went."""

@@ -1,0 +1,177 @@
+"""Sliding-window latency percentiles, from rings of t-digests.
+
+Reading a t-digest compresses it, and so changes its later answers. To keep reads free of
+effects, samples wait in plain lists and are folded in by a rule that depends on writes alone.
+"""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from fastdigest import TDigest, merge_all
+
+from selector.policy import Target, TelemetrySettings
+
+METRICS = ("ttft", "tpot", "total")
+TPOT_THEN_TTFT = "tpot_then_ttft"
+SLICES_PER_WINDOW = 6
+CENTROIDS = 200
+# At most one sample in this many waits to be folded, which bounds the rank error that waiting adds.
+_FOLD_SHARE = 256
+
+
+@dataclass(slots=True)
+class Slice:
+    """The samples that one process run saw in one stretch of time."""
+
+    newest_s: float
+    digest: TDigest = field(default_factory=lambda: TDigest(CENTROIDS))
+    waiting: list[float] = field(default_factory=list)
+
+
+class Series:
+    """One metric of one target. Slices are keyed by origin run and position in time."""
+
+    __slots__ = ("_merged", "folded", "newest_s", "readers", "slices", "waiting")
+
+    def __init__(self, readers: list["Percentiles"]) -> None:
+        self.slices: dict[tuple[str, int], Slice] = {}
+        self.folded = 0
+        self.waiting = 0
+        self.newest_s = 0.0
+        self.readers = readers
+        self._merged: TDigest | None = None
+
+    def fold(self) -> None:
+        for piece in self.slices.values():
+            if piece.waiting:
+                piece.digest.batch_update(piece.waiting)
+                piece.waiting = []
+        self.folded = sum(piece.digest.n_values for piece in self.slices.values())
+        self.newest_s = max((piece.newest_s for piece in self.slices.values()), default=0.0)
+        self.waiting = 0
+        self._merged = None
+        for reader in self.readers:
+            reader.clear()
+
+    def merged(self) -> TDigest:
+        if self._merged is None:
+            self._merged = _merge(piece.digest for piece in self.slices.values())
+        return self._merged
+
+
+def _merge(digests: Iterable[TDigest]) -> TDigest:
+    return merge_all([digest for digest in digests if digest], max_centroids=2 * CENTROIDS)
+
+
+class Percentiles(dict[tuple[str, int], float | None]):
+    """A view of some of a model's targets: `view["ttft", 95]` is milliseconds, or None when unknown.
+
+    With too few samples of its own it answers from `fallback`. It is its own cache.
+    """
+
+    def __init__(self, table: "LatencyTable", model: str, match: dict[str, str | None]) -> None:
+        self._table = table
+        self._model = model
+        self._match = match
+        self.fallback: Percentiles | None = None
+
+    def __missing__(self, key: tuple[str, int]) -> float | None:
+        metric, percentile = key
+        if metric == TPOT_THEN_TTFT:
+            value = self["tpot", percentile]
+            if value is None:
+                value = self["ttft", percentile]
+        elif self.is_measured(metric):
+            digest = _merge(series.merged() for series in self._own(metric))
+            value = digest.percentile(percentile)
+        else:
+            value = None if self.fallback is None else self.fallback[key]
+        self[key] = value
+        return value
+
+    def is_measured(self, metric: str) -> bool:
+        """Whether the view has enough samples without its fallback."""
+        return sum(series.folded for series in self._own(metric)) >= self._table.settings.min_samples
+
+    def samples(self, metric: str) -> tuple[int, float]:
+        """How many samples stand behind the metric, and the time of the newest."""
+        if self.fallback is not None and not self.is_measured(metric):
+            return self.fallback.samples(metric)
+        own = list(self._own(metric))
+        return sum(s.folded + s.waiting for s in own), max((s.newest_s for s in own), default=0.0)
+
+    def _own(self, metric: str) -> Iterator[Series]:
+        position = METRICS.index(metric)
+        for target, series in self._table.by_model.get(self._model, {}).items():
+            if all(getattr(target, name) == value for name, value in self._match.items()):
+                yield series[position]
+
+
+class LatencyTable:
+    """Samples by target. Callers bound it by passing only targets that the policy knows."""
+
+    def __init__(self, settings: TelemetrySettings, run_id: str) -> None:
+        self.settings = settings
+        self.run_id = run_id
+        self.by_model: dict[str, dict[Target, tuple[Series, ...]]] = {}
+        self._views: dict[tuple[object, ...], Percentiles] = {}
+        self._readers: dict[str, list[Percentiles]] = {}
+        self._oldest: list[tuple[float, int, Series, tuple[str, int], Slice]] = []
+        self._tiebreak = count()
+
+    def view(self, model: str, **match: str | None) -> Percentiles:
+        """The model's samples, or those of its targets whose fields equal `match`."""
+        key = (model, *match.items())
+        if key not in self._views:
+            view = self._views[key] = Percentiles(self, model, match)
+            self._readers.setdefault(model, []).append(view)
+            view.fallback = self.view(model) if match else None
+        return self._views[key]
+
+    def add(self, target: Target, values_ms: Iterable[float | None], at_s: float, now_s: float) -> None:
+        """Add one call's values, in the order of METRICS. They age from `at_s`."""
+        window_s = self.settings.window_s
+        if at_s + window_s <= now_s:
+            return
+        key = (self.run_id, int(at_s * SLICES_PER_WINDOW / window_s))
+        for series, value_ms in zip(self._series(target), values_ms, strict=True):
+            if value_ms is None:
+                continue
+            piece = series.slices.get(key) or self._insert(series, key, Slice(at_s))
+            piece.waiting.append(value_ms)
+            if at_s > piece.newest_s:
+                piece.newest_s = at_s
+            if at_s > series.newest_s:
+                series.newest_s = at_s
+            series.waiting += 1
+            if series.waiting * _FOLD_SHARE > series.folded:
+                series.fold()
+
+    def expire(self, now_s: float) -> None:
+        """Drop each slice whose newest sample has left the window."""
+        oldest, cutoff_s = self._oldest, now_s - self.settings.window_s
+        while oldest and oldest[0][0] <= cutoff_s:
+            _, _, series, key, piece = heapq.heappop(oldest)
+            if series.slices.get(key) is not piece:
+                continue
+            if piece.newest_s > cutoff_s:
+                self._insert(series, key, piece)
+            else:
+                del series.slices[key]
+                series.fold()
+
+    def _insert(self, series: Series, key: tuple[str, int], piece: Slice) -> Slice:
+        series.slices[key] = piece
+        heapq.heappush(self._oldest, (piece.newest_s, next(self._tiebreak), series, key, piece))
+        return piece
+
+    def _series(self, target: Target) -> tuple[Series, ...]:
+        try:
+            return self.by_model[target.model][target]
+        except KeyError:
+            readers = self._readers.setdefault(target.model, [])
+            series = tuple(Series(readers) for _ in METRICS)
+            self.by_model.setdefault(target.model, {})[target] = series
+            return series
