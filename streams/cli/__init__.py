@@ -1,0 +1,34 @@
+"""The `selector` command. Each command imports its machinery when it runs, so that help is quick."""
+
+import logging
+import sys
+
+import click
+
+from streams.cli import config, demo, replay, run
+from streams.errors import Failure
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="route-selector")
+def cli() -> None:
+    """Choose the model and the deployment for each LLM request, over Kafka.
+
+    Try `selector demo` first: it needs no broker and no config.
+    """
+
+
+for command in (demo.demo, run.run, config.config, replay.replay):
+    cli.add_command(command)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
+    logging.getLogger("streams").setLevel(logging.INFO)
+    # It logs each failed attempt to reach a broker, many times a second. We say it once.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    try:
+        cli()
+    except Failure as failure:
+        click.echo(failure, err=True)
+        sys.exit(failure.exit_code)

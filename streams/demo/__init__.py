@@ -1,0 +1,1 @@
+"""A self-contained show: a broker, a real worker and made-up traffic."""

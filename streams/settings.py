@@ -1,0 +1,48 @@
+"""How a process reaches Kafka, and what it calls its topics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+# Under the broker's default limit of 1 MiB, with room for the batch's own header.
+MAX_BATCH_BYTES = 900_000
+
+
+@dataclass(frozen=True)
+class Cluster:
+    broker: str
+    prefix: str = "selector"
+    # The embedded broker always waits this long before it answers a fetch; Kafka only when idle.
+    fetch_wait_ms: int = 100
+
+    def topic(self, kind: str) -> str:
+        return f"{self.prefix}.{kind}"
+
+    def connection(self) -> dict[str, Any]:
+        return {"bootstrap_servers": self.broker, "client_id": "route-selector", "request_timeout_ms": 15_000}
+
+    def producer(self, **options: Any) -> AIOKafkaProducer:
+        defaults = {"enable_idempotence": True, "max_batch_size": MAX_BATCH_BYTES}
+        return AIOKafkaProducer(**self.connection() | defaults | options)
+
+    def consumer(self, **options: Any) -> AIOKafkaConsumer:
+        defaults = {
+            "enable_auto_commit": False,
+            "auto_offset_reset": "earliest",
+            "isolation_level": "read_committed",
+            "fetch_max_wait_ms": self.fetch_wait_ms,
+        }
+        return AIOKafkaConsumer(**self.connection() | defaults | options)
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    cluster: Cluster
+    worker_id: str
+    group: str | None = None
+    http: tuple[str, int] = ("127.0.0.1", 0)
+    reply_topics: tuple[str, ...] = ()
+    partitions: int = 4
+    session_timeout_s: float = 8.0
+    seed: int = 0

@@ -1,0 +1,48 @@
+import os
+
+import pytest
+
+from streams.embedded import embedded_broker
+from tests.broker import has_java, real_broker
+from tests.builders import document, multi_factor
+from tests.rig import Rig
+
+
+def _go_without(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def real_address():
+    with real_broker() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def broker(real_address):
+    if real_address:
+        yield real_address
+    elif os.environ.get("CI"):
+        pytest.fail("CI needs real Kafka: a Docker engine, or Java and Maven")
+    else:
+        with embedded_broker() as address:
+            yield address
+
+
+@pytest.fixture
+def real_kafka(real_address):
+    if not real_address:
+        _go_without("needs real Kafka (Docker, or Java and Maven); the other tests used the embedded broker")
+
+
+@pytest.fixture
+def java():
+    if not has_java():
+        _go_without("needs a broker of its own, and so Java and Maven")
+
+
+@pytest.fixture
+def rig(broker, tmp_path):
+    with Rig(broker, tmp_path) as rig:
+        rig.configure(document({"A": {"price": 1}, "B": {"price": 2}}, multi_factor(weights={"load": 1})))
+        yield rig
