@@ -1,0 +1,33 @@
+import platform
+from contextlib import ExitStack
+
+import click
+import psutil
+
+from benchmarks import core, kafka
+from tests.broker import real_broker
+
+IN_PROCESS = {"core": core.core}
+ON_KAFKA = {"throughput": kafka.throughput, "latency": kafka.latency}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice([*IN_PROCESS, *ON_KAFKA]))
+@click.option("--runs", default=5, show_default=True, help="Figures are the median and range of this many.")
+def main(names, runs):
+    """Run the named benchmarks, or all. Those on Kafka start a broker of their own on loopback."""
+    print(f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    with ExitStack() as stack:
+        broker = None
+        for name in names or [*IN_PROCESS, *ON_KAFKA]:
+            if name in IN_PROCESS:
+                IN_PROCESS[name](runs)
+                continue
+            if broker is None:
+                if (broker := stack.enter_context(real_broker())) is None:
+                    raise click.ClickException("Real Kafka needs a Docker engine, or Java and Maven.")
+                kafka.worker_rate(broker, count=50_000)  # warms the broker's JIT compiler
+            ON_KAFKA[name](broker, runs)
+
+
+main()

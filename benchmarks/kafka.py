@@ -1,0 +1,137 @@
+"""One worker through real Kafka, with default settings, beside two echo loops."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+from benchmarks import workload
+from benchmarks.workload import ratio, spread
+from tests.rig import Rig, until
+
+PARTITIONS = 4
+
+
+@contextmanager
+def fresh_rig(broker):
+    with tempfile.TemporaryDirectory() as folder, Rig(broker, folder) as rig:
+        rig.create(requests=PARTITIONS, completions=PARTITIONS, decisions=PARTITIONS)
+        rig.configure(workload.config())
+        yield rig
+
+
+@contextmanager
+def echo(rig, kind):
+    command = [sys.executable, Path(__file__).with_name("echo.py"), kind, rig.broker, rig.prefix]
+    process = subprocess.Popen(command, cwd=rig.folder)
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _fill(rig, count, completions):
+    for n in range(count):
+        rig.send("requests", workload.request(n), key=b"%d" % n, partition=n % PARTITIONS)
+        if completions:
+            rig.send("completions", workload.completion(n), partition=n % PARTITIONS)
+    rig.producer.flush()
+
+
+def _rate(progress, count):
+    """From the first look that shows any progress to the first that shows it all."""
+    first = until(progress, 60)
+    began_s = time.perf_counter()
+    until(lambda: progress() >= count, 300)
+    return (count - first) / (time.perf_counter() - began_s)
+
+
+@contextmanager
+def _written(rig):
+    consumer = Consumer(rig.client | {"group.id": "meter"})
+    places = [TopicPartition(rig.topic("decisions"), p) for p in range(PARTITIONS)]
+    yield lambda: sum(consumer.get_watermark_offsets(place)[1] for place in places)
+    consumer.close()
+
+
+def worker_rate(broker, *options, count=150_000, watch=None):
+    """Decisions a second, until the last completion is applied too, and megabytes at the end."""
+    with fresh_rig(broker) as rig, _written(rig) as written:
+        _fill(rig, count, completions=True)
+        worker = rig.start(*options, wait=False)
+
+        def progress():
+            done = written()
+            if watch and done:
+                watch(worker)
+            return done if done < count else sum(worker.status()["reports"].values())
+
+        return _rate(progress, count), psutil.Process(worker.process.pid).memory_info().rss / 1e6
+
+
+def faust_rate(broker, count=15_000):
+    with fresh_rig(broker) as rig, _written(rig) as written:
+        _fill(rig, count, completions=False)
+        with echo(rig, "faust"):
+            return _rate(written, count)
+
+
+def throughput(broker, runs):
+    ours, memory, theirs = zip(
+        *((*worker_rate(broker), faust_rate(broker)) for _ in range(runs)), strict=True
+    )
+    print(
+        f"Decisions/s, one completion each: {spread(ours)}; plain Faust echo {spread(theirs)}; {ratio(ours, theirs)}"
+    )
+    print(f"Worker memory after that, MB: {spread(memory)}")
+
+
+def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2):
+    """Open loop, timed from when each request was due. Both sides are sent completions."""
+    consumer = Consumer(rig.client | {"group.id": "meter", "fetch.wait.max.ms": 100})
+    consumer.assign([TopicPartition(rig.topic("decisions"), p, OFFSET_BEGINNING) for p in range(PARTITIONS)])
+    rig.send("requests", workload.request(10**9), key=b"0")
+    until(lambda: consumer.poll(0.1), 60)
+    count, began_s = rate * seconds, time.perf_counter()
+
+    def publish():
+        for n in range(count):
+            time.sleep(max(0, began_s + n / rate - time.perf_counter()))
+            rig.send("requests", workload.request(n), key=b"%d" % n, partition=n % PARTITIONS)
+
+    (publisher := threading.Thread(target=publish)).start()
+    trips_ms = {}
+    while len(trips_ms) < count:
+        record = consumer.poll(30)
+        n = int(record.key())
+        trips_ms[n] = (time.perf_counter() - began_s - n / rate) * 1000
+        rig.send("completions", workload.completion(n), partition=n % PARTITIONS)
+    publisher.join()
+    consumer.close()
+    cuts = statistics.quantiles([trip for n, trip in trips_ms.items() if n >= rate * warm_up_s], n=100)
+    return cuts[49], cuts[98]
+
+
+def latency(broker, runs):
+    for rate in (200, 1000):
+        ours, theirs = [], []
+        for _ in range(runs):
+            with fresh_rig(broker) as rig:
+                rig.start()
+                ours.append(_round_trips_ms(rig, rate))
+            with fresh_rig(broker) as rig, echo(rig, "aiokafka"):
+                theirs.append(_round_trips_ms(rig, rate))
+        for name, a, b in zip(
+            ("p50", "p99"), zip(*ours, strict=True), zip(*theirs, strict=True), strict=True
+        ):
+            print(
+                f"Round trip {name} at {rate}/s, ms: {spread(a, 1)}; bare aiokafka echo {spread(b, 1)}; {ratio(a, b)}"
+            )
