@@ -7,7 +7,7 @@ import psutil
 from benchmarks import core, kafka
 from tests.broker import real_broker
 
-IN_PROCESS = {"core": core.core}
+IN_PROCESS = {"core": core.core, "memory": core.memory}
 ON_KAFKA = {"throughput": kafka.throughput, "latency": kafka.latency}
 
 

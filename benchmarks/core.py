@@ -3,11 +3,12 @@
 import time
 
 import orjson
+import psutil
 
 from benchmarks import workload
 from benchmarks.workload import spread
 from selector import Completion, Engine, Request, parse_event
-from tests.builders import policy_of
+from tests.builders import PROTECTED, policy_of
 
 
 def cost_us(config, count=20_000, open_leases=100):
@@ -31,6 +32,17 @@ def cost_us(config, count=20_000, open_leases=100):
         deciding_s += decided_s - began_s
         learning_s += time.perf_counter() - decided_s
     return deciding_s / count * 1e6, learning_s / count * 1e6
+
+
+def memory(runs):
+    """A million calls, each with a session and a prefix of its own. It runs once."""
+    engine, sizes_mb = Engine(policy_of(workload.config() | PROTECTED)), []
+    for n in range(1, 1_000_001):
+        engine.route(Request(request_id=f"r{n}", session_id=f"s{n}", prefix_key=f"k{n}"), n / 1000)
+        engine.observe(Completion(request_id=f"r{n}", ttft_ms=100 + n % 97), n / 1000)
+        if n % 200_000 == 0:
+            sizes_mb.append(f"{psutil.Process().memory_info().rss / 1e6:.0f}")
+    print(f"Memory after each 200,000 distinct sessions and prefixes, MB: {', '.join(sizes_mb)}")
 
 
 def core(runs):

@@ -70,6 +70,16 @@ def needed_capabilities(request: Request) -> frozenset[str]:
     return frozenset(needed)
 
 
+def in_tool_loop(messages: list[dict[str, Any]]) -> bool:
+    roles = [message.get("role") for message in messages]
+    unanswered = sum(len(tool_calls(message)) for message in messages) > roles.count("tool")
+    return unanswered or roles[-1:] == ["tool"] or roles[-2:] == ["tool", "user"]
+
+
+def continuation_of(request: Request) -> str:
+    return request.continuation or ("tool_loop" if in_tool_loop(request.messages or []) else "portable")
+
+
 def estimate_input_tokens(request: Request) -> int:
     """A deliberately high estimate: four bytes of text a token, and one byte of structure a token."""
     text_bytes = len((request.prompt or "").encode())

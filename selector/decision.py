@@ -22,14 +22,46 @@ class Quality(TypedDict, total=False):
     reasoning_effort: str
 
 
+class Choice(TypedDict, total=False):
+    model: str
+    deployment: str
+    provider_model_id: str
+    reasoning_effort: str
+    use_reasoning: bool
+    lora_name: str
+
+
+class Fallback(Choice):
+    model_change: bool
+
+
+class ProtectionReport(TypedDict, total=False):
+    mode: Required[str]
+    verdict: Required[str]
+    reason: Required[str]
+    base: Required[str]
+    owner: str
+    final: str
+
+
+class LeaseReport(TypedDict, total=False):
+    input_tokens: Required[int]
+    output_tokens: Required[int]
+    affinity_key: str
+    session_key: str
+
+
 class Factors(TypedDict, total=False):
     quality: float
     ttft_ms: float
     tpot_ms: float
+    total_ms: float
     samples: int
     age_ms: int
     cost: float
     inflight: int
+    health: float
+    cached_tokens: int
 
 
 class Telemetry(TypedDict, total=False):
@@ -39,7 +71,7 @@ class Telemetry(TypedDict, total=False):
     age_ms: int
 
 
-class Decision(TypedDict, total=False):
+class Decision(Choice, total=False):
     """The answer to a request. Nested values are shared between decisions: do not change them."""
 
     type: Required[Literal["decision"]]
@@ -54,17 +86,17 @@ class Decision(TypedDict, total=False):
     telemetry: Required[Telemetry]
     route: str
     algorithm: str
-    model: str
-    reasoning_effort: str
-    use_reasoning: bool
-    lora_name: str
-    deployment: str
-    provider_model_id: str
+    deployment_reason: str
+    retry_after_ms: int
     scores: dict[str, float]
     rejected: dict[str, list[str]]
+    rejected_deployments: dict[str, list[str]]
     quality: Quality
+    fallback_chain: list[Fallback]
+    protection: ProtectionReport
     selection_trace: dict[str, Any]
     candidates: dict[str, Factors]
     preview: bool
     completion_partition: int
+    lease: LeaseReport
     source: dict[str, Any]

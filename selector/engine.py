@@ -83,12 +83,13 @@ class Engine:
     def own(self, partitions: Iterable[int]) -> None:
         """Name the partitions that this engine serves, and drop the state of all others."""
         self._boundary["partitions"] = sorted(partitions)
-        self.tables.leases.keep(set(self._boundary["partitions"]))
+        for table in (self.tables.leases, self.tables.sessions):
+            table.keep(set(self._boundary["partitions"]))
 
     def boundary(self) -> Telemetry:
         """Whose knowledge the decisions rest on, and how old it is."""
         telemetry = self._boundary.copy()
-        if (newest_s := self.tables.newest_report_s) is not None:
+        if (newest_s := self.tables.feed.newest_s) is not None:
             telemetry["age_ms"] = int((self.tables.now_s - newest_s) * 1000 + 0.5)
         return telemetry
 

@@ -92,6 +92,16 @@ class Request(_Event):
     tools: list[dict[str, Any]] | None = Field(None, repr=False)
     response_format: dict[str, Any] | None = Field(None, repr=False)
     capabilities: Names | None = None
+    api_format: Name | None = None
+    provider: Name | None = None
+    region: Name | None = None
+    tenant: Name | None = None
+    data_class: Name | None = None
+    exclude: Names | None = None
+    session_id: Name | None = None
+    conversation_id: Name | None = None
+    continuation: Literal["portable", "tool_loop", "nonportable"] | None = None
+    prefix_key: str | None = Field(None, max_length=4096, repr=False)
     deadline_ms: Millis | None = None
     preview: bool | None = None
     explain: bool | None = None
@@ -124,6 +134,8 @@ class Completion(_Report):
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     cached_tokens: Tokens | None = None
+    retry_after_ms: Annotated[float, Field(ge=0)] | None = None
+    headers: dict[str, Any] | None = Field(None, max_length=256, repr=False)
 
     def outcome(self) -> Status:
         """The status, except that an HTTP error is never a success."""

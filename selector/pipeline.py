@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 
-from selector import explain
 from selector.algorithms.base import Ranking
 from selector.content import estimate_input_tokens
-from selector.decision import Decision
+from selector.decision import Decision, ProtectionReport
 from selector.events import Request
-from selector.policy import Policy, Route, Target
-from selector.query import Option, Query
-from selector.stages import gates
-from selector.stages.constraints import Constraints, require_enough
-from selector.stages.placement import place
+from selector.explain import factors_of
+from selector.policy import Policy, Protection, Route
+from selector.query import Option, Query, Seat
+from selector.stages import Refusal, gates, protection, reject
+from selector.stages.availability import available, retry_after_ms
+from selector.stages.constraints import Constraints, Pool, require_enough
+from selector.stages.placement import fallback_chain, place
 from selector.stages.probing import Prober
-from selector.stages.routing import find_route
+from selector.stages.routing import Router
+from selector.tables.affinity import opaque
 from selector.tables.leases import Lease
-from selector.tables.state import DeploymentState, Tables
+from selector.tables.sessions import Session
+from selector.tables.state import Tables
 
 _ORIGINS = {
     "pinned": "The request pins {}.",
@@ -28,37 +31,49 @@ class Pipeline:
         self._policy = policy
         self._tables = tables
         self._seed = seed
+        self._router = Router(policy)
         self._constraints = Constraints(policy, tables)
-        self._probers = {route: Prober(route) for route in policy.routes.values() if route.probe_rate}
+        self._probers = {route: Prober(route) for route in policy.all_routes() if route.probe_rate}
 
     def select(self, request: Request, key: str, partition: int, decision: Decision) -> None:
         """Fill in the decision stage by stage, so that a Refusal leaves the evidence found so far."""
-        route = find_route(self._policy, request)
+        route = self._router.find(request, decision)
         query = self._query(route, request)
-        if route.name is not None:
-            decision["route"] = route.name
-        decision["algorithm"] = route.algorithm
 
         pool = self._constraints.apply(route, query)
         decision["rejected"] = pool.rejected
+        if pool.rejected_deployments:
+            decision["rejected_deployments"] = pool.rejected_deployments
         if request.explain or request.preview:
-            decision["candidates"] = {o.label: explain.factors_of(o, route, query) for o in pool.everyone}
+            allowed = {option.label: option for option in (*pool.everyone, *pool.eligible)}
+            decision["candidates"] = {label: factors_of(o, route, query) for label, o in allowed.items()}
         require_enough(route, pool)
 
-        ranking, too_slow = self._rank(route, pool.eligible, query, decision)
-        winner = ranking.order[0]
-        prober = self._probers.get(route)
+        ranking, too_slow = _rank(route, available(route, pool, query, decision), query, decision)
+        winner, others = ranking.order[0], ranking.order
+
+        session_key = protection.session_key(route, request) if route.protection else None
+        session = self._tables.sessions.get(session_key, query.now_s) if session_key else None
+        if route.protection and session_key:
+            winner, others = _protect(route, route.protection, session, ranking, pool, query, decision)
+
+        # A probe would only be undone by protection, or would drag a session along with it.
+        prober = self._probers.get(route) if session is None and not decision["degraded"] else None
         probe = prober.choose(ranking, too_slow, query.now_s) if prober else None
-        if probe is not None and probe is not winner:
+        if probe is not None:
             decision["reason"] = "probe"
             decision["message"] = f"{probe.label} is probed to measure it; {winner.label} ranked first."
             decision["degraded"] = probe in too_slow
             winner = probe
 
-        target = _name_winner(decision, route, winner, place(winner))
+        seat, rule = _seat(winner, ranking, session, query)
+        decision.update(seat.choice)  # type: ignore[typeddict-item]
+        decision["deployment_reason"] = rule
+        decision["quality"] = winner.evidence
+        decision["fallback_chain"] = fallback_chain(winner, seat, others)
         decision["completion_partition"] = partition
         if not request.preview:
-            self._tables.leases.take(key, Lease(target, partition, query.now_s, True))
+            self._record(key, seat, query, partition, session_key, decision)
             if prober:
                 prober.record(winner, probe is not None, query.now_s)
 
@@ -68,45 +83,105 @@ class Pipeline:
             tokens = estimate_input_tokens(request)
         budget = request.max_output_tokens
         priced = (route.ranker.expected_output_tokens or 0) if budget is None else budget
-        return Query(request, self._tables.now_s, self._seed, tokens, budget, priced)
+        query = Query(request, self._tables.now_s, self._seed, tokens, budget, priced)
+        if name := request.prefix_key or request.session_id:
+            query.affinity_key = key = opaque(request.tenant or "", name)
+            query.warmth = self._tables.affinity.since(key, query.now_s - self._policy.telemetry.affinity_s)
+        return query
 
-    def _rank(
-        self, route: Route, pool: Sequence[Option], query: Query, decision: Decision
-    ) -> tuple[Ranking, Sequence[Option]]:
-        """Stages 4 and 5. Also returns the options that only a latency SLO removed."""
-        ranker, passed = route.ranker, pool
-        too_slow: Sequence[Option] = ()
-        if ranker.gates and (breached := gates.breaches(ranker.gates, ranker, pool, query)):
-            decision["rejected"] = decision["rejected"] | breached
-            passed = [option for option in pool if option.label not in breached]
-            too_slow = [
-                o for o in pool if gates.LATENCY_REASONS.issuperset(breached.get(o.label, ["passed"]))
-            ]
-        if passed:
-            ranking = ranker.rank(passed, query)
-        else:
-            ranking = gates.last_resort(ranker, pool, query)
-            decision["degraded"] = True
-        decision["reason"], decision["message"] = ranking.reason, ranking.message
-        if route.origin:
-            decision["reason"] = route.origin
-            decision["message"] = _ORIGINS[route.origin].format(ranking.order[0].label)
-        decision["scores"] = ranking.scores
-        if ranking.trace:
-            decision["selection_trace"] = ranking.trace
-        return ranking, too_slow
+    def _record(
+        self, key: str, seat: Seat, query: Query, partition: int, session_key: str | None, decision: Decision
+    ) -> None:
+        """Stage 8. The decision gets all that is needed to do this again from the journal."""
+        fields = (query.input_tokens, query.output_tokens, query.affinity_key, session_key)
+        decision["lease"] = {"input_tokens": query.input_tokens, "output_tokens": query.output_tokens}
+        if query.affinity_key:
+            decision["lease"]["affinity_key"] = query.affinity_key
+        if session_key:
+            decision["lease"]["session_key"] = session_key
+        lease = Lease(seat.target, partition, query.now_s, True, *fields)
+        self._tables.open_lease(key, lease, seat.state)
+        if session_key:
+            self._tables.sessions.record(session_key, turn_of(lease, decision))
 
 
-def _name_winner(decision: Decision, route: Route, winner: Option, deployment: DeploymentState) -> Target:
-    candidate, spec = winner.candidate, deployment.spec
-    decision["model"] = candidate.model.name
-    if candidate.effort is not None:
-        decision["reasoning_effort"] = candidate.effort
-    if candidate.use_reasoning:
-        decision["use_reasoning"] = True
-    if candidate.lora is not None:
-        decision["lora_name"] = candidate.lora
-    decision["deployment"] = spec.name
-    decision["provider_model_id"] = spec.provider_model_id
-    decision["quality"] = explain.quality_of(candidate, route)
-    return Target(candidate.model.name, spec.name, candidate.effort, candidate.lora)
+def turn_of(lease: Lease, decision: Decision) -> Session:
+    reasons, route = decision.get("use_reasoning", False), decision.get("route")
+    return Session(lease.target, lease.partition, reasons, route, lease.opened_s, lease.input_tokens)
+
+
+def _rank(
+    route: Route, pool: Sequence[Option], query: Query, decision: Decision
+) -> tuple[Ranking, Sequence[Option]]:
+    """Stages 4 and 5. Also returns the options that only a latency SLO removed."""
+    ranker, passed = route.ranker, pool
+    too_slow: Sequence[Option] = ()
+    if ranker.gates and (breached := gates.breaches(ranker.gates, ranker, pool, query)):
+        reject(decision, breached)
+        passed = [option for option in pool if option.label not in breached]
+        too_slow = [
+            o for o in pool if o.label in breached and gates.LATENCY_REASONS.issuperset(breached[o.label])
+        ]
+    ranking = ranker.rank(passed, query) if passed else gates.last_resort(ranker, pool, query)
+    reason, message = ranking.reason, ranking.message
+    if not passed:
+        decision["degraded"] = True
+    elif decision["degraded"]:
+        reason = "last_resort"
+        message = f"Every eligible deployment is failing, full or throttled; {ranking.order[0].label} is a last resort."
+    elif route.origin:
+        reason, message = route.origin, _ORIGINS[route.origin].format(ranking.order[0].label)
+    decision["reason"], decision["message"], decision["scores"] = reason, message, ranking.scores
+    if ranking.trace:
+        decision["selection_trace"] = ranking.trace
+    return ranking, too_slow
+
+
+def _protect(
+    route: Route,
+    settings: Protection,
+    session: Session | None,
+    ranking: Ranking,
+    pool: Pool,
+    query: Query,
+    decision: Decision,
+) -> tuple[Option, Sequence[Option]]:
+    """Stage 6. Returns the winner, and the options that its fallback chain may use."""
+    base = ranking.order[0]
+    verdict = protection.judge(route, settings, session, ranking, query)
+    report: ProtectionReport = {
+        "mode": settings.mode,
+        "verdict": verdict.action,
+        "reason": verdict.reason,
+        "base": base.label,
+    }
+    decision["protection"] = report
+    if session:
+        listed = protection.owner_among(pool.everyone, session)
+        report["owner"] = listed.label if listed else session.owner.model
+    if settings.mode == "apply" and session and verdict.action == "refuse":
+        owner = protection.owner_among(pool.eligible, session)
+        seats = owner.seats if owner else ()
+        blocks = [seat.state.blocks(query.input_tokens, query.output_tokens, query.now_s) for seat in seats]
+        if all(blocks) and (wait_ms := retry_after_ms(blocks, query.now_s)) is not None:
+            decision["retry_after_ms"] = wait_ms
+        message = f"This {verdict.reason} continuation needs {report['owner']}, which is excluded."
+        raise Refusal("unavailable", "session_owner_excluded", message)
+    winner, others = base, ranking.order
+    if settings.mode == "apply" and verdict.owner and verdict.action == "hold":
+        winner, others = verdict.owner, () if verdict.locked else others
+    if winner is not base:
+        decision["reason"] = "session_hold"
+        decision["message"] = (
+            f"{winner.label} keeps its session ({verdict.reason}); {base.label} ranked first."
+        )
+    report["final"] = winner.label
+    return winner, others
+
+
+def _seat(winner: Option, ranking: Ranking, session: Session | None, query: Query) -> tuple[Seat, str]:
+    if session and query.request.continuation == "nonportable":
+        for seat in winner.seats:
+            if seat.target == session.owner:
+                return seat, "session"  # the state that cannot move is held there
+    return place(winner, query)

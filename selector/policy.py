@@ -1,7 +1,7 @@
 """The compiled, frozen policy. The engine sees this, never the file's keys or dialect."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -27,20 +27,31 @@ class Price:
     cache_write: float | None = None
     currency: str = "USD"
 
-    def cost(self, input_tokens: int, output_tokens: int) -> float | None:
+    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> float | None:
         """The cost of one request, or the rate per million tokens when its size is unknown."""
         prompt, completion = self.prompt, self.completion
         if not input_tokens and not output_tokens:
             return prompt or completion or (None if prompt is None and completion is None else 0.0)
         if (input_tokens and prompt is None) or (output_tokens and completion is None):
             return None
-        return (input_tokens * (prompt or 0.0) + output_tokens * (completion or 0.0)) / 1_000_000
+        total = input_tokens * (prompt or 0.0) + output_tokens * (completion or 0.0)
+        if cached_tokens and self.cached_input is not None:
+            total = max(0.0, total - cached_tokens * ((prompt or 0.0) - self.cached_input))
+        return total / 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
     name: str
     provider_model_id: str
+    provider: str | None = None
+    region: str | None = None
+    priority: int = 0
+    weight: float = 1.0
+    enabled: bool = True
+    max_inflight: int | None = None
+    rpm: int | None = None
+    tpm: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +62,9 @@ class Model:
     context_tokens: int | None = None
     output_tokens: int | None = None
     capabilities: frozenset[str] | None = None  # None when the card does not say
+    api_format: str = "openai"
+    tenants: frozenset[str] | None = None
+    data_classes: frozenset[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +100,24 @@ class Gates:
     max_inflight: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Requirements:
+    """Whether a model must prove that it fits, as opposed to fitting unless it is known not to."""
+
+    declared_capabilities: bool = False
+    known_limits: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Protection:
+    mode: Literal["apply", "observe"]
+    scope: Literal["conversation", "session"]
+    idle_s: float
+    min_turns: int
+    margin: float
+    stability: float
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Route:
     name: str | None
@@ -94,6 +126,10 @@ class Route:
     candidates: tuple[Candidate, ...]
     minimum_candidates: int = 1
     probe_rate: float = 0.0
+    on_unavailable: Literal["degrade", "fail"] = "degrade"
+    requirements: Requirements = Requirements()
+    protection: Protection | None = None
+    recipe: str = "default"
     priority: int = 0
     unconditional: bool = True
     # Set on routes that were not chosen on merit, so that the decision says how it came about.
@@ -105,6 +141,8 @@ class TelemetrySettings:
     window_s: float = 300.0
     min_samples: int = 1
     lease_s: float = 600.0
+    silence_s: float = 30.0
+    affinity_s: float = 300.0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -119,4 +157,7 @@ class Policy:
     auto_names: frozenset[str]
     telemetry: TelemetrySettings
     warnings: tuple[str, ...] = ()
-    unused: tuple[str, ...] = field(default=())
+    unused: tuple[str, ...] = ()
+
+    def all_routes(self) -> Iterable[Route]:
+        return self.routes.values()

@@ -3,6 +3,8 @@
 from typing import Any
 
 from selector.engine import Engine
+from selector.stages.availability import retry_after_ms
+from selector.tables.deployments import DeploymentState
 from selector.tables.latency import METRICS, Percentiles
 
 
@@ -19,13 +21,27 @@ def status_of(engine: Engine) -> dict[str, Any]:
                 "inflight": model.inflight,
                 **_latency(tables.latency.view(name), tables.now_s),
                 "deployments": {
-                    backend: {"inflight": state.inflight, **_latency(state.latency, tables.now_s)}
-                    for backend, state in model.deployments.items()
+                    backend: _deployment(state, tables.now_s) for backend, state in model.deployments.items()
                 },
             }
             for name, model in tables.models.items()
         },
     }
+
+
+def _deployment(state: DeploymentState, now_s: float) -> dict[str, Any]:
+    health, blocks = state.health, state.blocks(0, 0, now_s)
+    report = {
+        "inflight": state.inflight,
+        "health": next(iter(blocks), "half_open" if health.is_half_open(now_s) else "ok")
+        if state.spec.enabled
+        else "disabled",
+        "failures_in_a_row": health.failures,
+        "outcomes": dict(health.outcomes),
+    }
+    if (wait_ms := retry_after_ms([blocks], now_s)) is not None:
+        report["retry_after_ms"] = wait_ms
+    return report | _latency(state.latency, now_s)
 
 
 def _latency(view: Percentiles, now_s: float) -> dict[str, Any]:

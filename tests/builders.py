@@ -9,6 +9,7 @@ import yaml
 from selector import Completion, Engine, Request, Started, load_policy
 
 ROOT = Path(__file__).parent.parent
+PROTECTED = {"global": {"router": {"learning": {"enabled": True}}}}
 CARD_KEYS = {
     "quality_score",
     "context_window_size",

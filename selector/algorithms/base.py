@@ -58,6 +58,10 @@ class BaseRanker(Generic[SettingsT]):
         """Whether the algorithm cannot rank this option until it has been tried."""
         return False
 
+    def merit(self, score: float | None) -> float:
+        """A score as 0..1 with higher better, which is how session protection compares them."""
+        return score or 0.0
+
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         raise NotImplementedError
 

@@ -37,6 +37,9 @@ class LatencyAware(BaseRanker[LatencyAwareSettings]):
     def is_unmeasured(self, option: Option) -> bool:
         return any(option.latency[key] is None for key in self._keys)
 
+    def merit(self, score: float | None) -> float:
+        return 1 / score if score else 0.0
+
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         measured = [option for option in pool if not self.is_unmeasured(option)]
         if not measured:

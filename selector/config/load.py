@@ -9,7 +9,7 @@ from selector.config.models import compile_models
 from selector.config.routes import RouteCompiler
 from selector.config.schema import Document
 from selector.config.typed import to_section
-from selector.policy import Policy, TelemetrySettings
+from selector.policy import Policy, Requirements, TelemetrySettings
 from selector.quality.book import QualityBook
 
 
@@ -29,7 +29,10 @@ def load_policy(text: str | bytes, *, source: str = "config") -> Policy:
 def _compile(document: Document, findings: Findings) -> Policy:
     models = compile_models(document, findings)
     defaults = document.providers.defaults
-    compiler = RouteCompiler(models, defaults, QualityBook(document.evaluation, findings), findings)
+    strict = document.routing.candidate_requirements
+    requirements = Requirements(strict.capabilities is not None, strict.context is not None)
+    book = QualityBook(document.evaluation, findings)
+    compiler = RouteCompiler(models, defaults, book, findings, document.global_.router.learning, requirements)
     if defaults.model and defaults.model not in models:
         problem = f"{defaults.model!r} is not in providers.models{suggest(defaults.model, models)}"
         findings.fault(("providers", "defaults", "model"), problem)
@@ -40,7 +43,6 @@ def _compile(document: Document, findings: Findings) -> Policy:
         findings.fault((), "declares no models and no routes")
     routes = [compiler.route(entry, ("routing", "decisions", n)) for n, entry in enumerate(entries)]
     routes.sort(key=lambda route: (-route.priority, route.name))
-    telemetry = document.telemetry
     return Policy(
         version=document.policy_version or _fingerprint(document),
         models={name: declared.model for name, declared in models.items()},
@@ -48,7 +50,9 @@ def _compile(document: Document, findings: Findings) -> Policy:
         pinned={name: compiler.single(name, "pinned") for name in models},
         default_route=compiler.single(defaults.model, "default_model") if defaults.model else None,
         auto_names=frozenset({"auto", "vllm-sr/auto", "MoM"} - models.keys()),
-        telemetry=TelemetrySettings(telemetry.window_seconds, telemetry.min_samples, telemetry.lease_seconds),
+        telemetry=TelemetrySettings(
+            **{key.replace("_seconds", "_s"): value for key, value in document.telemetry}
+        ),
         warnings=findings.render(findings.warnings),
         unused=tuple(sorted(findings.unused)),
     )

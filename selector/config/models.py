@@ -69,12 +69,17 @@ def _model(entry: ProviderModel, card: ModelCard, path: KeyPath, findings: Findi
         context_tokens=card.context_window_size or None,
         output_tokens=card.max_output_tokens or None,
         capabilities=_capabilities(card),
+        api_format=entry.api_format,
+        tenants=None if card.tenants is None else frozenset(card.tenants),
+        data_classes=None if card.data_classes is None else frozenset(map(str.lower, card.data_classes)),
     )
 
 
 def _deployment(entry: ProviderModel, backend: Backend, default_name: str) -> Deployment:
     return Deployment(
         name=backend.name or default_name,
+        provider=backend.provider if entry.backend_refs else None,
+        **backend.model_dump(exclude={"name", "provider"}),
         provider_model_id=entry.external_model_ids.get(backend.provider)
         or entry.provider_model_id
         or entry.name,

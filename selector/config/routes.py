@@ -8,10 +8,11 @@ from typing import Literal
 from selector.algorithms import ALGORITHMS
 from selector.algorithms.base import QualitySource, Ranker
 from selector.config.faults import Findings, suggest
+from selector.config.learning import Learning, compile_protection
 from selector.config.models import Declared
 from selector.config.schema import Algorithm, Defaults, ModelRef, RouteEntry
 from selector.config.section import KeyPath
-from selector.policy import Candidate, Evidence, Route
+from selector.policy import Candidate, Evidence, Requirements, Route
 from selector.quality.book import QualityBook
 from selector.quality.builtin import DEFAULT_INDEX
 
@@ -22,6 +23,8 @@ class RouteCompiler:
     defaults: Defaults
     book: QualityBook
     findings: Findings
+    learning: Learning
+    requirements: Requirements
 
     def route(self, entry: RouteEntry, path: KeyPath) -> Route:
         algorithm = entry.algorithm
@@ -47,6 +50,11 @@ class RouteCompiler:
             candidates=self._candidates(refs, ranker.quality),
             minimum_candidates=algorithm.minimum_candidates,
             probe_rate=ranker.default_probe_rate if algorithm.probe_rate is None else algorithm.probe_rate,
+            on_unavailable=algorithm.on_unavailable,
+            requirements=self.requirements,
+            protection=compile_protection(
+                self.learning, entry.adaptations, (*path, "adaptations"), self.findings
+            ),
             priority=entry.priority,
             unconditional=not entry.rules.get("conditions") and "type" not in entry.rules,
             origin=None if entry.model_refs else "default_model",
@@ -54,7 +62,14 @@ class RouteCompiler:
 
     def single(self, model: str, origin: Literal["pinned", "default_model"]) -> Route:
         candidates = self._candidates([ModelRef(model=model)], None)
-        return Route(None, "static", self._ranker(Algorithm(), ()), candidates, origin=origin)
+        return Route(
+            None,
+            "static",
+            self._ranker(Algorithm(), ()),
+            candidates,
+            requirements=self.requirements,
+            origin=origin,
+        )
 
     def _ranker(self, algorithm: Algorithm, path: KeyPath) -> Ranker:
         name = algorithm.type

@@ -6,6 +6,7 @@ from pydantic import Field, create_model
 
 from selector.algorithms import ALGORITHMS
 from selector.config.evaluation import Evaluation
+from selector.config.learning import Adaptations, Learning
 from selector.config.section import Count, Fraction, Label, NonNegative, Seconds, Section
 
 
@@ -25,6 +26,12 @@ class Backend(Section):
     name: Label | None = None
     provider: Label = "vllm"
     weight: NonNegative = 1.0
+    region: Label | None = None
+    priority: int = 0
+    enabled: bool = True
+    max_inflight: Count | None = None
+    rpm: Count | None = None
+    tpm: Count | None = None
 
 
 class Reasoning(Section):
@@ -80,6 +87,8 @@ class ModelCard(Section):
     modalities: Modalities = Modalities()
     loras: list[Lora] = Field(default_factory=list)
     quality_score: Fraction | None = None
+    tenants: list[Label] | None = None
+    data_classes: list[Label] | None = None
 
 
 class ModelRef(Section):
@@ -96,6 +105,7 @@ class AlgorithmKeys(Section):
     type: Label = "static"
     minimum_candidates: Count = 1
     probe_rate: Fraction | None = None
+    on_unavailable: Literal["degrade", "fail"] = "degrade"
 
 
 if TYPE_CHECKING:
@@ -116,25 +126,44 @@ class RouteEntry(Section):
     rules: dict[str, Any] = Field(default_factory=dict)
     model_refs: list[ModelRef] = Field(default_factory=list, alias="modelRefs")
     algorithm: Algorithm = Algorithm()
+    adaptations: Adaptations | None = None
+
+
+class CandidateRequirements(Section):
+    capabilities: Literal["declared"] | None = None
+    context: Literal["known_limits"] | None = None
 
 
 class Routing(Section):
     unused_keys = "data_policy model_bindings"
     model_cards: list[ModelCard] = Field(default_factory=list, alias="modelCards")
     decisions: list[RouteEntry] = Field(default_factory=list)
+    candidate_requirements: CandidateRequirements = CandidateRequirements()
+
+
+class RouterKeys(Section):
+    learning: Learning = Learning()
+
+
+class Global(Section):
+    unused_keys = "services stores integrations model_catalog"
+    router: RouterKeys = RouterKeys()
 
 
 class Telemetry(Section):
     window_seconds: Seconds = 300.0
     min_samples: Count = 1
     lease_seconds: Seconds = 600.0
+    silence_seconds: Seconds = 30.0
+    affinity_seconds: Seconds = 300.0
 
 
 class Document(Section):
-    unused_keys = "listeners setup global"
+    unused_keys = "listeners setup"
     version: Literal["v0.3"] = "v0.3"
     policy_version: Label | None = None
     providers: Providers = Providers()
     evaluation: Evaluation = Evaluation()
     routing: Routing = Routing()
+    global_: Global = Field(Global(), alias="global")
     telemetry: Telemetry = Telemetry()

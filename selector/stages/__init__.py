@@ -3,10 +3,15 @@
 No stage brings back what an earlier one removed, except where its own text says so.
 """
 
-from selector.decision import DecisionStatus
+from selector.decision import Decision, DecisionStatus
 
 # Candidate label to every reason that it was turned down for.
 Rejections = dict[str, list[str]]
+
+
+def reject(decision: Decision, more: Rejections) -> None:
+    # A new dict, because the one that the hard constraints gave is cached.
+    decision["rejected"] = decision["rejected"] | more
 
 
 class Refusal(Exception):

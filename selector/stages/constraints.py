@@ -4,14 +4,16 @@ The result depends on the policy and a few request fields, never on telemetry, s
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from selector.content import KNOWN_CAPABILITIES, needed_capabilities
-from selector.policy import Model, Policy, Route
+from selector.explain import bind
+from selector.policy import Candidate, Deployment, Policy, Route
 from selector.query import Option, Query
 from selector.stages import Refusal, Rejections
+from selector.tables.deployments import DeploymentState
 from selector.tables.state import Tables
 
 MAX_CACHED_POOLS = 4096
@@ -21,42 +23,80 @@ _NOTHING: frozenset[str] = frozenset()
 class Pool(NamedTuple):
     everyone: Sequence[Option]
     eligible: Sequence[Option]
+    deployments: Sequence[DeploymentState]
     rejected: Rejections
+    rejected_deployments: Rejections  # of candidates that still have another
     distinct: int  # efforts of one model do not count as different candidates
 
 
 class Needs(NamedTuple):
     capabilities: frozenset[str]
     context_tokens: float
+    output_tokens: float | None
+    api_format: str | None
+    provider: str | None
+    region: str | None
+    tenant: str | None
+    data_class: str | None
+    exclude: frozenset[str]
 
 
 class Constraints:
     def __init__(self, policy: Policy, tables: Tables) -> None:
-        self._tables = tables
         self._windows = _steps(model.context_tokens for model in policy.models.values())
+        self._outputs = _steps([0, *(model.output_tokens for model in policy.models.values())])
+        self._excludable = frozenset(
+            name
+            for model, state in tables.models.items()
+            for backend, deployment in state.deployments.items()
+            for name in (model, backend, deployment.label)
+        )
+        self._options = cache(
+            lambda route: [bind(candidate, route, tables) for candidate in route.candidates]
+        )
         self._pool = lru_cache(MAX_CACHED_POOLS)(self._filter)
 
     def apply(self, route: Route, query: Query) -> Pool:
-        request = query.request
+        request, budget = query.request, query.output_budget
         asks = request.capabilities or request.messages or request.tools or request.response_format
         # Sizes are rounded up to the next limit that any model has: the same models fit, and few keys remain.
         return self._pool(
             route,
             needed_capabilities(request) if asks else _NOTHING,
-            self._windows[bisect_left(self._windows, query.input_tokens + (query.output_budget or 0))],
+            self._windows[bisect_left(self._windows, query.input_tokens + (budget or 0))],
+            None if budget is None else self._outputs[bisect_left(self._outputs, budget)],
+            request.api_format,
+            request.provider,
+            request.region,
+            request.tenant,
+            request.data_class,
+            self._excludable.intersection(request.exclude) if request.exclude else _NOTHING,
         )
 
     def _filter(self, route: Route, *fields: object) -> Pool:
         needs = Needs._make(fields)
-        everyone = [Option.bind(candidate, self._tables) for candidate in route.candidates]
+        everyone: list[Option] = self._options(route)
         eligible, rejected = [], {}
+        rejected_deployments: Rejections = {}
         for option in everyone:
-            if reasons := _model_faults(option.candidate.model, needs):
-                rejected[option.label] = reasons
-            else:
-                eligible.append(option)
+            reasons = [
+                *_capability_faults(option.candidate, route, needs),
+                *_model_faults(option.candidate, route, needs),
+            ]
+            by_seat = [
+                list(_deployment_faults(seat.state.spec, seat.state.label, needs)) for seat in option.seats
+            ]
+            if all(by_seat):
+                reasons += (reason for faults in by_seat for reason in faults)
+            if reasons:
+                rejected[option.label] = list(dict.fromkeys(reasons))
+                continue
+            pairs = list(zip(option.seats, by_seat, strict=True))
+            eligible.append(option.limited_to([seat for seat, faults in pairs if not faults]))
+            rejected_deployments |= {seat.state.label: faults for seat, faults in pairs if faults}
+        deployments = [seat.state for option in eligible for seat in option.seats]
         distinct = len({(option.candidate.model.name, option.candidate.lora) for option in eligible})
-        return Pool(everyone, eligible, rejected, distinct)
+        return Pool(everyone, eligible, deployments, rejected, rejected_deployments, distinct)
 
 
 def require_enough(route: Route, pool: Pool) -> None:
@@ -71,11 +111,51 @@ def _steps(limits: Iterable[int | None]) -> list[float]:
     return [*sorted({limit for limit in limits if limit is not None}), float("inf")]
 
 
-def _model_faults(model: Model, needs: Needs) -> list[str]:
-    reasons = []
-    if model.capabilities is not None:
-        lacking = needs.capabilities - model.capabilities - {"chat"}
-        reasons += sorted({name if name in KNOWN_CAPABILITIES else "capability" for name in lacking})
-    if model.context_tokens is not None and needs.context_tokens > model.context_tokens:
-        reasons.append("context")
-    return reasons
+def _capability_faults(candidate: Candidate, route: Route, needs: Needs) -> list[str]:
+    declared, needed = candidate.model.capabilities, needs.capabilities - {"chat"}
+    if route.requirements.declared_capabilities:
+        if declared is None:
+            return ["capabilities_unknown"]
+        needed |= {"reasoning"} if candidate.use_reasoning else set()
+    lacking = () if declared is None else needed - declared
+    return sorted({name if name in KNOWN_CAPABILITIES else "capability" for name in lacking})
+
+
+def _model_faults(candidate: Candidate, route: Route, needs: Needs) -> Iterator[str]:
+    model = candidate.model
+    if route.requirements.known_limits and not (model.context_tokens and model.output_tokens):
+        yield "limits_unknown"
+    if route.requirements.known_limits and not needs.output_tokens:
+        yield "output_budget_unknown"
+    if model.context_tokens and needs.context_tokens > model.context_tokens:
+        yield "context"
+    if model.output_tokens and (needs.output_tokens or 0) > model.output_tokens:
+        yield "output_limit"
+    if _differs(needs.api_format, model.api_format):
+        yield "api_format"
+    # A model that is kept for some tenants is closed to a request that names none.
+    if model.tenants is not None and needs.tenant not in model.tenants:
+        yield "tenant"
+    if (
+        model.data_classes is not None
+        and needs.data_class
+        and needs.data_class.lower() not in model.data_classes
+    ):
+        yield "data_class"
+    if model.name in needs.exclude:
+        yield "excluded"
+
+
+def _deployment_faults(spec: Deployment, label: str, needs: Needs) -> Iterator[str]:
+    if _differs(needs.provider, spec.provider):
+        yield "provider"
+    if _differs(needs.region, spec.region):
+        yield "region"
+    if not spec.enabled:
+        yield "disabled"
+    if spec.name in needs.exclude or label in needs.exclude:
+        yield "excluded"
+
+
+def _differs(wanted: str | None, declared: str | None) -> bool:
+    return wanted is not None and wanted.lower() != (declared or "").lower()

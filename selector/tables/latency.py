@@ -5,7 +5,7 @@ effects, samples wait in plain lists and are folded in by a rule that depends on
 """
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -129,6 +129,14 @@ class LatencyTable:
             self._readers.setdefault(model, []).append(view)
             view.fallback = self.view(model) if match else None
         return self._views[key]
+
+    def keep(self, models: Collection[str]) -> None:
+        """Forget every other model, and all views: the policy that asked for them has gone."""
+        self.by_model = {model: targets for model, targets in self.by_model.items() if model in models}
+        self._readers = {model: readers for model, readers in self._readers.items() if model in models}
+        self._views.clear()
+        for readers in self._readers.values():
+            readers.clear()
 
     def add(self, target: Target, values_ms: Iterable[float | None], at_s: float, now_s: float) -> None:
         """Add one call's values, in the order of METRICS. They age from `at_s`."""

@@ -19,6 +19,10 @@ class Lease(NamedTuple):
     partition: int
     opened_s: float
     answered: bool  # by a decision of ours, as opposed to opened by a `started` event
+    input_tokens: int = 0
+    output_tokens: int = 0
+    affinity_key: str | None = None
+    session_key: str | None = None
 
 
 class Finished(NamedTuple):

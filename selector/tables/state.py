@@ -1,12 +1,15 @@
-"""All of a process's tables, and how time and reports change them."""
+"""All of a process's tables, and how time, picks and reports change them."""
 
-from dataclasses import dataclass, field
 from typing import Literal
 
-from selector.events import Completion, Started
-from selector.policy import Deployment, Policy, Target
-from selector.tables.latency import LatencyTable, Percentiles
+from selector.events import Completion, Started, Status
+from selector.policy import Policy, Target
+from selector.tables.affinity import AffinityTable, Warmth
+from selector.tables.deployments import DeploymentState, Feed, ModelState
+from selector.tables.health import FAILURES, THROTTLES
+from selector.tables.latency import LatencyTable
 from selector.tables.leases import Finished, Lease, LeaseTable, lease_key
+from selector.tables.sessions import SessionTable
 
 # What became of a report. `unmatched` had no lease here; `unattributed` names no model that we know.
 Outcome = Literal["applied", "duplicate", "unmatched", "unattributed"]
@@ -14,36 +17,40 @@ Outcome = Literal["applied", "duplicate", "unmatched", "unattributed"]
 _OTHER_VARIANT = "*"
 
 
-@dataclass(slots=True, eq=False)
-class DeploymentState:
-    spec: Deployment
-    latency: Percentiles
-    inflight: int = 0
-
-
-@dataclass(slots=True, eq=False)
-class ModelState:
-    deployments: dict[str, DeploymentState] = field(default_factory=dict)
-    variants: set[tuple[str | None, str | None]] = field(default_factory=lambda: {(None, None)})
-    inflight: int = 0
-
-
 class Tables:
     def __init__(self, policy: Policy, run_id: str) -> None:
         self.now_s = 0.0
-        self.newest_report_s: float | None = None
+        self.feed = Feed(policy.telemetry)
         self.latency = LatencyTable(policy.telemetry, run_id)
         self.leases = LeaseTable(policy.telemetry.lease_s, self._count)
+        self.affinity = AffinityTable()
+        self.sessions = SessionTable()
         self.models: dict[str, ModelState] = {}
+        self.adopt(policy)
+
+    def adopt(self, policy: Policy) -> None:
+        """Fit the tables to a policy, keeping all that is known about the models it still has."""
+        self.feed.settings = self.latency.settings = policy.telemetry
+        self.leases.lease_s = policy.telemetry.lease_s
         self._leases_due_s = 0.0
-        for model in policy.models.values():
-            state = self.models[model.name] = ModelState()
+        self.latency.keep(policy.models.keys())
+        earlier = {
+            state.label: state for model in self.models.values() for state in model.deployments.values()
+        }
+        self.models = {name: ModelState() for name in policy.models}
+        for name, model in policy.models.items():
             for spec in model.deployments:
-                view = self.latency.view(model.name, deployment=spec.name)
-                state.deployments[spec.name] = DeploymentState(spec, view)
-        for route in policy.routes.values():
+                label = f"{name}/{spec.name}"
+                view = self.latency.view(name, deployment=spec.name)
+                state = earlier.get(label) or DeploymentState(label, spec, view, self.feed)
+                state.spec, state.latency, state.inflight = spec, view, 0
+                state.rewatch(self.now_s)
+                self.models[name].deployments[spec.name] = state
+        for route in policy.all_routes():
             for candidate in route.candidates:
                 self.models[candidate.model.name].variants.add((candidate.effort, candidate.lora))
+        for lease in self.leases.open.values():
+            self._count(lease.target, 1)
 
     def advance(self, now_s: float) -> float:
         """Move the clock, never back, and return it. Many small steps end as one large step does."""
@@ -54,43 +61,83 @@ class Tables:
                 self._leases_due_s = self.leases.expire(now_s)
         return self.now_s
 
+    def deployment(self, target: Target) -> DeploymentState | None:
+        model = self.models.get(target.model)
+        return model.deployments.get(target.deployment or "") if model else None
+
+    def open_lease(self, key: str, lease: Lease, deployment: DeploymentState | None) -> bool:
+        taken = self.leases.take(key, lease)
+        if taken and deployment is not None:
+            deployment.pick(lease)
+        return taken
+
     def start(self, event: Started, partition: int) -> Outcome:
         key = lease_key(event.request_id, event.attempt)
-        self._supersede(event)
-        lease = self.leases.open.get(key)
+        lower, lease = self._supersede(event), self.leases.open.get(key)
         target = self._attribute(event, lease.target if lease else None)
         if target is None:
             return "unattributed"
         if lease is not None and lease.target == target:
             return "duplicate"
-        return (
-            "applied" if self.leases.take(key, Lease(target, partition, self.now_s, False)) else "duplicate"
-        )
+        # A fallback is the same request, so it has the same size and keys.
+        model = lease or lower or Lease(target, partition, 0.0, False)
+        lease = model._replace(target=target, partition=partition, opened_s=self.now_s, answered=False)
+        return "applied" if self.open_lease(key, lease, self.deployment(target)) else "duplicate"
 
     def complete(self, event: Completion, at_s: float, partition: int) -> Outcome:
         key = lease_key(event.request_id, event.attempt)
         leases = self.leases
-        known: Lease | Finished | None = leases.release(key, self.now_s, reported=True)
-        if known is None:
-            known = leases.finished.get(key)
+        lease = leases.release(key, self.now_s, reported=True)
+        known = lease or leases.finished.get(key)
+        if not isinstance(known, Lease):
             if known is not None and known.reported:
                 return "duplicate"
             entry = known or Finished(None, partition, self.now_s, False, False)
             leases.remember(key, entry._replace(reported=True))
         if event.attempt:
             self._supersede(event)
-        if self.newest_report_s is None or at_s > self.newest_report_s:
-            self.newest_report_s = at_s
+        if self.feed.newest_s is None or at_s > self.feed.newest_s:
+            self.feed.newest_s = at_s
         target = self._attribute(event, known.target if known else None)
         if target is None:
             return "unattributed"
-        if event.outcome() == "ok":
+
+        status = event.outcome()
+        if status == "ok":
             self.latency.add(target, event.latencies_ms(), at_s, self.now_s)
+        if (deployment := self.deployment(target)) is not None:
+            deployment.report(
+                event, status, lease if lease and lease.target == target else None, at_s, self.now_s
+            )
+        if lease is not None and (lease.affinity_key or lease.session_key):
+            self._follow_up(event, status, lease, target, at_s)
         return "applied" if known else "unmatched"
 
-    def _supersede(self, event: Started | Completion) -> None:
-        for attempt in range(event.attempt or 0):
-            self.leases.release(lease_key(event.request_id, attempt), self.now_s)
+    def _follow_up(
+        self, event: Completion, status: Status, lease: Lease, target: Target, at_s: float
+    ) -> None:
+        failed = status in FAILURES or status in THROTTLES
+        input_tokens = event.input_tokens or lease.input_tokens
+        if lease.affinity_key and target.deployment and (failed or status == "ok"):
+            cached_tokens = None if failed else event.cached_tokens or input_tokens
+            self.affinity.record(
+                lease.affinity_key, Warmth(target.model, target.deployment, at_s, cached_tokens)
+            )
+        if lease.session_key and failed:
+            self.sessions.fail(lease.session_key, target)
+        elif lease.session_key and status == "ok":
+            share = (
+                None
+                if event.cached_tokens is None or not input_tokens
+                else event.cached_tokens / input_tokens
+            )
+            self.sessions.succeed(lease.session_key, target, bool(event.attempt), share)
+
+    def _supersede(self, event: Started | Completion) -> Lease | None:
+        """Close the request's lower attempts, and return the last of them."""
+        keys = [lease_key(event.request_id, attempt) for attempt in range(event.attempt or 0)]
+        released = [lease for key in keys if (lease := self.leases.release(key, self.now_s))]
+        return released[-1] if released else None
 
     def _attribute(self, event: Started | Completion, leased: Target | None) -> Target | None:
         """The target that a report is about. The lease fills in only what it can know."""

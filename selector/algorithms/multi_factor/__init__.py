@@ -21,6 +21,7 @@ class MultiFactor(BaseRanker[MultiFactorSettings]):
         self._priorities = settings.objective.priorities
         self._shares = settings.shares()
         self._factors = FactorReader(settings.latency_metric or TPOT_THEN_TTFT, settings.latency_percentile)
+        self._by_ratio = settings.normalization == "ratio"
         self.quality = quality = settings.quality
         self.on_no_candidates = settings.on_no_candidates
         self.expected_output_tokens = settings.expected_output_tokens
@@ -40,4 +41,4 @@ class MultiFactor(BaseRanker[MultiFactorSettings]):
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         if self._priorities:
             return rank_lexicographic(pool, query, self._priorities, self._factors)
-        return rank_weighted(pool, query, self._shares, self._factors)
+        return rank_weighted(pool, query, self._shares, self._factors, self._by_ratio)

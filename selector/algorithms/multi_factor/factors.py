@@ -2,24 +2,31 @@
 
 from collections.abc import Sequence
 
+from selector.explain import health_of
 from selector.query import Option, Query
 
-HIGHER_IS_BETTER = frozenset({"quality"})
+ALREADY_SCALED = frozenset({"health", "cache_affinity"})
+HIGHER_IS_BETTER = ALREADY_SCALED | {"quality"}
+Column = list[float | None]
 
 
 class FactorReader:
     def __init__(self, metric: str, percentile: int) -> None:
         self.latency_key = (metric, percentile)
 
-    def column(self, factor: str, pool: Sequence[Option], query: Query) -> list[float | None]:
+    def column(self, factor: str, pool: Sequence[Option], query: Query) -> Column:
         """Each option's value, None where it is unknown."""
         if factor == "latency":
             key = self.latency_key
             return [option.latency[key] for option in pool]
         if factor == "cost":
-            return [query.cost(option) for option in pool]
+            return query.costs(pool)
         if factor == "load":
             return [option.state.inflight for option in pool]
+        if factor == "health":
+            return [health_of(option, query.now_s) for option in pool]
+        if factor == "cache_affinity":
+            return [float(query.cached_tokens(option) is not None) for option in pool]
         # One candidate without evidence turns quality off for all: weights never differ by model.
         qualities = [option.quality for option in pool]
         return [None] * len(pool) if None in qualities else qualities

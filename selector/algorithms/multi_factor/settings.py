@@ -26,6 +26,8 @@ class Weights(Section):
     latency: NonNegative = 0.0
     cost: NonNegative = 0.0
     load: NonNegative = 0.0
+    health: NonNegative = 0.0
+    cache_affinity: NonNegative = 0.0
 
 
 class Quality(QualitySource):
@@ -49,7 +51,8 @@ class MultiFactorSettings(Section):
     quality: Quality | None = None
     slo: Slo = Slo()
     latency_percentile: Percentile = 95
-    latency_metric: Literal["ttft", "tpot"] | None = None
+    latency_metric: Literal["ttft", "tpot", "total"] | None = None
+    normalization: Literal["min_max", "ratio"] = "min_max"
     on_no_candidates: Literal["cheapest", "first", "fail"] = "cheapest"
     expected_output_tokens: Count | None = None
 

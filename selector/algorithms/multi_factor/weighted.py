@@ -4,46 +4,94 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from selector.algorithms.base import Ranking
-from selector.algorithms.multi_factor.factors import HIGHER_IS_BETTER, FactorReader, best_covered, leading
+from selector.algorithms.multi_factor.factors import (
+    ALREADY_SCALED,
+    HIGHER_IS_BETTER,
+    Column,
+    FactorReader,
+    best_covered,
+    leading,
+)
 from selector.query import Option, Query
 
 
 def rank_weighted(
-    pool: Sequence[Option], query: Query, shares: Mapping[str, float], factors: FactorReader
+    pool: Sequence[Option], query: Query, shares: Mapping[str, float], factors: FactorReader, by_ratio: bool
 ) -> Ranking:
     positions = range(len(pool))
     sums = [0.0] * len(pool)
-    known_shares = [1.0] * len(pool)
-    compares_quality = False
+    known_shares: list[float] | None = None
+    columns = {}
     for factor, share in shares.items():
         column = factors.column(factor, pool, query)
         known = cast(list[float], column)
         if None in column:
             known = [value for value in column if value is not None]
-            for position in positions:
-                if column[position] is None:
-                    known_shares[position] -= share
+            before = known_shares or [1.0] * len(pool)
+            known_shares = [before[i] - share if column[i] is None else before[i] for i in positions]
             if not known:
                 continue
-        compares_quality = compares_quality or factor == "quality"
+        columns[factor] = column
         low, high = min(known), max(known)
-        # share * utility, as a line through the worst value. Equal values are worth half.
-        base, worst, slope = share / 2, low, 0.0
-        if high > low:
-            worst, best = (low, high) if factor in HIGHER_IS_BETTER else (high, low)
-            base, slope = 0.0, share / (best - worst)
+        # share * utility is base + (value - worst) * slope.
+        if factor in ALREADY_SCALED:
+            base, worst, slope = 0.0, 0.0, share
+        elif by_ratio:
+            column, base, worst, slope = _ratios(factor, column, low, high), 0.0, 0.0, share
+        elif low == high:
+            base, worst, slope = share / 2, low, 0.0
+        elif factor in HIGHER_IS_BETTER:
+            base, worst, slope = 0.0, low, share / (high - low)
+        else:
+            base, worst, slope = 0.0, high, share / (low - high)
         for position in positions:
             if (value := column[position]) is not None:
                 sums[position] += base + (value - worst) * slope
 
+    if known_shares is not None:
+        sums = [sums[i] / known_shares[i] if known_shares[i] > 1e-12 else 0.0 for i in positions]
     # Twelve decimals, so that scores which are equal on paper tie in floating point too.
-    values = [
-        (sums[i] / known_shares[i] * 1e12 + 0.5) // 1 / 1e12 if known_shares[i] > 1e-12 else 0.0
-        for i in positions
-    ]
-    scores = {pool[i].label: values[i] for i in positions}
-    order = [pool[i] for i in sorted(positions, key=values.__getitem__, reverse=True)]
-    top = scores[order[0].label]
-    if compares_quality and values.count(top) > 1:
-        order = leading(best_covered(order[: values.count(top)]), order)
-    return Ranking(order, scores, "weighted_score", f"{order[0].label} has the highest weighted score.")
+    values = [(total * 1e12 + 0.5) // 1 / 1e12 for total in sums]
+    ranked = sorted(positions, key=values.__getitem__, reverse=True)
+    order, best = [pool[i] for i in ranked], ranked[0]
+    if "quality" in columns and (ties := values.count(values[best])) > 1:
+        order = leading(best_covered(order[:ties]), order)
+        best = pool.index(order[0])
+    message = (
+        f"{order[0].label} has the highest weighted score{_about_the_cheapest(pool, columns, best, query)}."
+    )
+    return Ranking(order, {pool[i].label: values[i] for i in positions}, "weighted_score", message)
+
+
+def _ratios(factor: str, column: Column, low: float, high: float) -> Column:
+    """Each value against the best, so that 100 ms against 101 ms is 1 against 0.99."""
+    if factor in HIGHER_IS_BETTER:
+        return [
+            None if v is None else 1.0 if v == high else max(0.0, v) / high if high > 0 else 0.0
+            for v in column
+        ]
+    counted_in = (
+        1 if factor == "load" else 0
+    )  # with this request, so that idle against one call is 1 against 1/2
+    return [None if v is None else 1.0 if v == low else (low + counted_in) / (v + counted_in) for v in column]
+
+
+def _about_the_cheapest(
+    pool: Sequence[Option], columns: Mapping[str, Column], best: int, query: Query
+) -> str:
+    costs = columns.get("cost") or query.costs(pool)
+    if (ours := costs[best]) is None:
+        return ""
+    lowest = min(
+        cast(list[float], costs) if None not in costs else [cost for cost in costs if cost is not None]
+    )
+    if lowest == ours:
+        return ""
+    cheapest, behind = costs.index(lowest), []
+    for factor, column in columns.items():
+        theirs, winners = column[cheapest], column[best]
+        if theirs is None or winners is None or theirs == winners:
+            continue
+        if (theirs < winners) == (factor in HIGHER_IS_BETTER):
+            behind.append(factor)
+    return f"; {pool[cheapest].label} is cheaper but {'behind on ' + ' and '.join(behind) if behind else 'no higher'}"

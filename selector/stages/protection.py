@@ -1,0 +1,108 @@
+"""Stage 6: keeps a session with its owner when a change of model would cost more than it gains.
+
+The constants of `_worth_switching` are vLLM Semantic Router's, so that its configs behave alike here.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from selector.algorithms.base import Ranking
+from selector.content import continuation_of
+from selector.events import Request
+from selector.policy import Protection, Route
+from selector.query import Option, Query
+from selector.tables.affinity import opaque
+from selector.tables.sessions import Session
+
+_FAILURES_TO_RESCUE = 2
+
+
+class Verdict(NamedTuple):
+    action: Literal["base", "hold", "switch", "refuse"]
+    reason: str
+    owner: Option | None = None
+    # The call cannot go to another candidate, even as a fallback.
+    locked: bool = False
+
+
+def session_key(route: Route, request: Request) -> str | None:
+    if route.protection is None or request.session_id is None:
+        return None
+    conversation = request.conversation_id if route.protection.scope == "conversation" else None
+    return opaque(route.recipe, request.session_id, conversation or "")
+
+
+def owner_among(options: Sequence[Option], session: Session) -> Option | None:
+    for option in options:
+        candidate = option.candidate
+        if session.is_owned_by(
+            candidate.model.name, candidate.effort, candidate.lora, candidate.use_reasoning
+        ):
+            return option
+    return None
+
+
+def judge(
+    route: Route, settings: Protection, session: Session | None, ranking: Ranking, query: Query
+) -> Verdict:
+    if session is None:
+        return Verdict("base", "no_owner")
+    owner, base = owner_among(ranking.order, session), ranking.order[0]
+    if (continuation := continuation_of(query.request)) != "portable":
+        return Verdict("hold" if owner else "refuse", continuation, owner, locked=True)
+    if owner is None:
+        return Verdict("base", "owner_excluded")
+    if owner is base:
+        return Verdict("base", "owner_ranked_first", owner)
+    if settings.scope == "conversation" and query.request.conversation_id is None:
+        return Verdict("base", "no_conversation_id", owner)
+    if session.failures >= _FAILURES_TO_RESCUE:
+        return Verdict("switch", "owner_failing", owner)
+    if 0 < settings.idle_s < query.now_s - session.seen_s:
+        return Verdict("switch", "idle", owner)
+    if settings.scope == "session":
+        return Verdict("hold", "session_scope", owner)
+    if session.route != route.name:
+        return Verdict("switch", "route_changed", owner)
+    if session.turns < settings.min_turns:
+        return Verdict("hold", "min_turns", owner)
+    merits = [route.ranker.merit(ranking.scores.get(option.label)) for option in (base, owner)]
+    pressure = max(_price_pressure(option, ranking.order) for option in (base, owner))
+    if _worth_switching(
+        merits[0] - merits[1], settings, session, _warmth(owner, session, query), pressure, query
+    ):
+        return Verdict("switch", "clear_lead", owner)
+    return Verdict("hold", "lead_too_small", owner)
+
+
+def _worth_switching(
+    lead: float, settings: Protection, session: Session, warmth: float, pressure: float, query: Query
+) -> bool:
+    history = session.history_tokens
+    reuse = min(1.0, history / query.input_tokens) if query.input_tokens else 0.0
+    continuity = 0.45 * reuse + 0.35 * min(1.0, history / 8192) + 0.20 * min(1.0, session.turns / 8)
+    cache_value = 0.20 * continuity * warmth * (1 + 1.5 * pressure)
+    owner_bonus = 0.10 + settings.stability * cache_value
+    churn = 0.04 * min(1.0, session.switches / 8)
+    rival_penalty = settings.margin + settings.stability * (0.05 + cache_value + churn)
+    return lead > owner_bonus + rival_penalty
+
+
+def _warmth(owner: Option, session: Session, query: Query) -> float:
+    samples, newest_s = owner.latency.samples("ttft")
+    known: list[float] = [0.5 ** ((query.now_s - newest_s) / 60)] if samples else []
+    if session.cached_share is not None:
+        known.append(min(1.0, session.cached_share))
+    return max(known, default=0.5)
+
+
+def _price_pressure(option: Option, pool: Sequence[Option]) -> float:
+    """What losing the cache costs on this model, as a share of the most it costs on any."""
+
+    def premium(each: Option) -> float | None:
+        price = each.price
+        full = price.cache_write or price.prompt
+        return None if full is None or price.cached_input is None else max(0.0, full - price.cached_input)
+
+    own, most = premium(option), max(premium(each) or 0.0 for each in pool)
+    return 0.5 if own is None or not most else own / most

@@ -1,0 +1,73 @@
+"""Which candidate owns each session."""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+from selector.policy import Target
+
+MAX_SESSIONS = 50_000
+SESSION_S = 86_400.0
+
+
+class Session(NamedTuple):
+    owner: Target
+    partition: int
+    use_reasoning: bool
+    route: str | None
+    seen_s: float
+    history_tokens: int
+    turns: int = 1
+    switches: int = 0
+    failures: int = 0
+    cached_share: float | None = None
+
+    def is_owned_by(self, model: str, effort: str | None, lora: str | None, use_reasoning: bool) -> bool:
+        owner = self.owner
+        return (owner.model, owner.effort, owner.lora, self.use_reasoning) == (
+            model,
+            effort,
+            lora,
+            use_reasoning,
+        )
+
+
+class SessionTable:
+    def __init__(self) -> None:
+        self.by_key: OrderedDict[str, Session] = OrderedDict()
+
+    def get(self, key: str, now_s: float) -> Session | None:
+        session = self.by_key.get(key)
+        return session if session and session.seen_s + SESSION_S > now_s else None
+
+    def record(self, key: str, turn: Session) -> None:
+        """Add a turn, whose candidate becomes the owner."""
+        if earlier := self.get(key, turn.seen_s):
+            same = earlier.is_owned_by(
+                turn.owner.model, turn.owner.effort, turn.owner.lora, turn.use_reasoning
+            )
+            turn = turn._replace(
+                turns=earlier.turns + 1,
+                switches=earlier.switches + (not same),
+                failures=earlier.failures if same else 0,
+                cached_share=earlier.cached_share if same else None,
+            )
+        self.by_key[key] = turn
+        self.by_key.move_to_end(key)
+        if len(self.by_key) > MAX_SESSIONS:
+            self.by_key.popitem(last=False)
+
+    def succeed(self, key: str, target: Target, is_fallback: bool, cached_share: float | None) -> None:
+        """When a fallback answered, the conversation is now with it, so it takes the session over."""
+        session = self.by_key.get(key)
+        if session and is_fallback and target.model != session.owner.model:
+            session = session._replace(use_reasoning=target.effort is not None, switches=session.switches + 1)
+        if session and (is_fallback or target.model == session.owner.model):
+            owner = target if is_fallback else session.owner
+            self.by_key[key] = session._replace(owner=owner, failures=0, cached_share=cached_share)
+
+    def fail(self, key: str, target: Target) -> None:
+        if (session := self.by_key.get(key)) and session.owner.model == target.model:
+            self.by_key[key] = session._replace(failures=session.failures + 1)
+
+    def keep(self, partitions: set[int]) -> None:
+        self.by_key = OrderedDict(item for item in self.by_key.items() if item[1].partition in partitions)
