@@ -69,6 +69,9 @@ class Telemetry(TypedDict, total=False):
     worker: Required[str]
     partitions: list[int]
     age_ms: int
+    fleet_feed: Literal["up", "down"]
+    peers: int
+    peer_age_ms: int
 
 
 class Decision(Choice, total=False):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from selector.decision import CODES, Decision, DecisionStatus, Telemetry
 from selector.events import DEFAULT_DEADLINE_MS, Completion, Request, Started
+from selector.fleet import Fleet
 from selector.pipeline import Pipeline
 from selector.policy import Policy
 from selector.stages import Refusal
@@ -27,6 +28,7 @@ class Engine:
         self.tables = Tables(policy, run_id)
         self._pipeline = Pipeline(policy, self.tables, seed)
         self._boundary: Telemetry = {"scope": "local", "worker": worker}
+        self._fleet: Fleet | None = None
         self._recent: OrderedDict[str, Decision] = OrderedDict()
 
     def route(
@@ -59,18 +61,36 @@ class Engine:
         return decision
 
     def observe(
-        self, event: Started | Completion, now: float, *, partition: int = 0, sent: float | None = None
+        self,
+        event: Started | Completion,
+        now: float,
+        *,
+        partition: int = 0,
+        sent: float | None = None,
+        sample: bool = True,
     ) -> Outcome:
         """Apply a report. Any order, and any number of repeats, leave the tables right."""
         now_s = self.tables.advance(now)
         if isinstance(event, Started):
             return self.tables.start(event, partition)
         at_s = sent if event.time is None else event.time
-        return self.tables.complete(event, now_s if at_s is None else min(at_s, now_s), partition)
+        return self.tables.complete(event, now_s if at_s is None else min(at_s, now_s), partition, sample)
 
     def advance(self, now: float) -> None:
         """Let leases and samples expire when there is no traffic."""
         self.tables.advance(now)
+        if self._fleet:
+            self._fleet.age()
+
+    def reload(self, policy: Policy) -> None:
+        """Change the policy, keeping leases, samples, health and sessions."""
+        self.policy = policy
+        self.tables.adopt(policy)
+        self._pipeline = Pipeline(policy, self.tables, self.seed)
+
+    def join_fleet(self) -> Fleet:
+        self._fleet = Fleet(self.tables)
+        return self._fleet
 
     def refuse(
         self, request_id: str, now: float, status: DecisionStatus, reason: str, message: str
@@ -82,15 +102,19 @@ class Engine:
 
     def own(self, partitions: Iterable[int]) -> None:
         """Name the partitions that this engine serves, and drop the state of all others."""
-        self._boundary["partitions"] = sorted(partitions)
+        self._boundary["partitions"] = owned = sorted(partitions)
+        # A decision that was never written must not be repeated as if it had been.
+        self._recent.clear()
         for table in (self.tables.leases, self.tables.sessions):
-            table.keep(set(self._boundary["partitions"]))
+            table.keep(set(owned))
 
     def boundary(self) -> Telemetry:
         """Whose knowledge the decisions rest on, and how old it is."""
         telemetry = self._boundary.copy()
         if (newest_s := self.tables.feed.newest_s) is not None:
             telemetry["age_ms"] = int((self.tables.now_s - newest_s) * 1000 + 0.5)
+        if self._fleet:
+            self._fleet.describe(telemetry)
         return telemetry
 
     def _blank(self, request_id: str, now_s: float) -> Decision:

@@ -19,6 +19,10 @@ class Feed:
     settings: TelemetrySettings
     newest_s: float | None = None
 
+    def heard(self, at_s: float) -> None:
+        if self.newest_s is None or at_s > self.newest_s:
+            self.newest_s = at_s
+
     def is_stale(self, now_s: float) -> bool:
         return self.newest_s is None or now_s - self.newest_s > self.settings.silence_s
 

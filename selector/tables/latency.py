@@ -17,6 +17,7 @@ METRICS = ("ttft", "tpot", "total")
 TPOT_THEN_TTFT = "tpot_then_ttft"
 SLICES_PER_WINDOW = 6
 CENTROIDS = 200
+MAX_SLICES = 2048  # of one series, from all runs
 # At most one sample in this many waits to be folded, which bounds the rank error that waiting adds.
 _FOLD_SHARE = 256
 
@@ -28,6 +29,16 @@ class Slice:
     newest_s: float
     digest: TDigest = field(default_factory=lambda: TDigest(CENTROIDS))
     waiting: list[float] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return self.digest.n_values + len(self.waiting)
+
+    def frozen(self) -> "Slice":
+        """A copy that holds every sample, made without disturbing this one."""
+        digest = self.digest.copy()
+        digest.batch_update(self.waiting)
+        return Slice(self.newest_s, digest)
 
 
 class Series:
@@ -156,6 +167,20 @@ class LatencyTable:
             series.waiting += 1
             if series.waiting * _FOLD_SHARE > series.folded:
                 series.fold()
+
+    def load(self, target: Target, metric: str, key: tuple[str, int], piece: Slice, now_s: float) -> None:
+        """Take in another run's slice. It replaces a smaller copy of itself, so nothing counts twice."""
+        series = self._series(target)[METRICS.index(metric)]
+        held = series.slices.get(key)
+        if piece.newest_s + self.settings.window_s <= now_s:
+            return
+        if held is None and len(series.slices) < MAX_SLICES:
+            self._insert(series, key, piece)
+        elif held is not None and piece.size > held.size:
+            held.digest, held.newest_s = piece.digest, max(held.newest_s, piece.newest_s)
+        else:
+            return
+        series.fold()
 
     def expire(self, now_s: float) -> None:
         """Drop each slice whose newest sample has left the window."""

@@ -1,5 +1,6 @@
 """All of a process's tables, and how time, picks and reports change them."""
 
+from collections import Counter
 from typing import Literal
 
 from selector.events import Completion, Started, Status
@@ -11,8 +12,8 @@ from selector.tables.latency import LatencyTable
 from selector.tables.leases import Finished, Lease, LeaseTable, lease_key
 from selector.tables.sessions import SessionTable
 
-# What became of a report. `unmatched` had no lease here; `unattributed` names no model that we know.
-Outcome = Literal["applied", "duplicate", "unmatched", "unattributed"]
+# What became of a report. `unmatched` had no lease here, but still counts if it names its model.
+Outcome = Literal["applied", "duplicate", "unmatched", "unknown_model"]
 # Stands for every effort and LoRA that no route uses, so that reports cannot grow the tables.
 _OTHER_VARIANT = "*"
 
@@ -26,6 +27,7 @@ class Tables:
         self.affinity = AffinityTable()
         self.sessions = SessionTable()
         self.models: dict[str, ModelState] = {}
+        self.peer_inflight: Counter[Target] = Counter()
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
@@ -51,6 +53,14 @@ class Tables:
                 self.models[candidate.model.name].variants.add((candidate.effort, candidate.lora))
         for lease in self.leases.open.values():
             self._count(lease.target, 1)
+        for target, count in self.peer_inflight.items():
+            self._count(target, count)
+
+    def count_peers(self, inflight: Counter[Target]) -> None:
+        """Replace the part of the in-flight counts that other workers' calls make up."""
+        for target in inflight.keys() | self.peer_inflight.keys():
+            self._count(target, inflight[target] - self.peer_inflight[target])
+        self.peer_inflight = inflight
 
     def advance(self, now_s: float) -> float:
         """Move the clock, never back, and return it. Many small steps end as one large step does."""
@@ -58,8 +68,11 @@ class Tables:
             self.now_s = now_s
             self.latency.expire(now_s)
             if now_s >= self._leases_due_s:
-                self._leases_due_s = self.leases.expire(now_s)
+                self.expire_leases()
         return self.now_s
+
+    def expire_leases(self) -> None:
+        self._leases_due_s = self.leases.expire(self.now_s)
 
     def deployment(self, target: Target) -> DeploymentState | None:
         model = self.models.get(target.model)
@@ -76,7 +89,7 @@ class Tables:
         lower, lease = self._supersede(event), self.leases.open.get(key)
         target = self._attribute(event, lease.target if lease else None)
         if target is None:
-            return "unattributed"
+            return "unknown_model" if event.model else "unmatched"
         if lease is not None and lease.target == target:
             return "duplicate"
         # A fallback is the same request, so it has the same size and keys.
@@ -84,7 +97,8 @@ class Tables:
         lease = model._replace(target=target, partition=partition, opened_s=self.now_s, answered=False)
         return "applied" if self.open_lease(key, lease, self.deployment(target)) else "duplicate"
 
-    def complete(self, event: Completion, at_s: float, partition: int) -> Outcome:
+    def complete(self, event: Completion, at_s: float, partition: int, sample: bool = True) -> Outcome:
+        """Without `sample`, its latencies are already in a digest that was loaded."""
         key = lease_key(event.request_id, event.attempt)
         leases = self.leases
         lease = leases.release(key, self.now_s, reported=True)
@@ -96,14 +110,13 @@ class Tables:
             leases.remember(key, entry._replace(reported=True))
         if event.attempt:
             self._supersede(event)
-        if self.feed.newest_s is None or at_s > self.feed.newest_s:
-            self.feed.newest_s = at_s
+        self.feed.heard(at_s)
         target = self._attribute(event, known.target if known else None)
         if target is None:
-            return "unattributed"
+            return "unknown_model" if event.model or known else "unmatched"
 
         status = event.outcome()
-        if status == "ok":
+        if status == "ok" and sample:
             self.latency.add(target, event.latencies_ms(), at_s, self.now_s)
         if (deployment := self.deployment(target)) is not None:
             deployment.report(
@@ -150,17 +163,20 @@ class Tables:
         if leased is not None and name in (None, leased.model):
             name, deployment = leased.model, deployment or leased.deployment
             effort, lora = effort or leased.effort, lora or leased.lora
-        model = self.models.get(name) if name else None
-        if name is None or model is None:
-            return None
-        if deployment not in model.deployments:
-            only_one = deployment is None and len(model.deployments) == 1
-            deployment = next(iter(model.deployments)) if only_one else None
-        if (effort, lora) not in model.variants:
-            effort, lora = _OTHER_VARIANT, None
         # Reusing the lease's object keeps a hundred thousand entries from each holding a copy.
-        fields = (name, deployment, effort, lora)
-        return leased if fields == leased else Target(*fields)
+        same = (name, deployment, effort, lora) == leased
+        return self.known_target(leased if leased and same else Target(name or "", deployment, effort, lora))
+
+    def known_target(self, target: Target) -> Target | None:
+        """The target, less whatever the policy does not know."""
+        if (model := self.models.get(target.model)) is None:
+            return None
+        if target.deployment not in model.deployments:
+            only_one = target.deployment is None and len(model.deployments) == 1
+            target = target._replace(deployment=next(iter(model.deployments)) if only_one else None)
+        if (target.effort, target.lora) not in model.variants:
+            target = target._replace(effort=_OTHER_VARIANT, lora=None)
+        return target
 
     def _count(self, target: Target, change: int) -> None:
         if (model := self.models.get(target.model)) is not None:

@@ -17,7 +17,7 @@ def test_repeated_unknown_and_late_events_keep_the_count_right():
     assert [d.end("r1", ttft_ms=100), d.end("r1", ttft_ms=100), d.end("r9")] == [
         "applied",
         "duplicate",
-        "unattributed",
+        "unmatched",
     ]
     d.start("r9", model="A")
     assert (d.seen("A")["inflight"], d.seen("A")["samples"]) == (1, 1)
