@@ -4,11 +4,16 @@ from contextlib import ExitStack
 import click
 import psutil
 
-from benchmarks import core, kafka
+from benchmarks import core, faults, kafka
 from tests.broker import real_broker
 
-IN_PROCESS = {"core": core.core, "memory": core.memory}
-ON_KAFKA = {"throughput": kafka.throughput, "latency": kafka.latency}
+IN_PROCESS = {"core": core.core, "memory": core.memory, "faults": faults.faults}
+ON_KAFKA = {
+    "throughput": kafka.throughput,
+    "latency": kafka.latency,
+    "checkpoints": kafka.checkpoints,
+    "soak": faults.soak,
+}
 
 
 @click.command()

@@ -94,6 +94,17 @@ def throughput(broker, runs):
     print(f"Worker memory after that, MB: {spread(memory)}")
 
 
+def checkpoints(broker, runs):
+    pairs = [
+        [worker_rate(broker, "--checkpoint-seconds", s, count=300_000)[0] for s in (10, 86_400)]
+        for _ in range(runs)
+    ]
+    on, off = zip(*pairs, strict=True)
+    print(
+        f"Decisions/s with a checkpoint every 10 s: {spread(on)}; with none {spread(off)}; {ratio(on, off)}"
+    )
+
+
 def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2):
     """Open loop, timed from when each request was due. Both sides are sent completions."""
     consumer = Consumer(rig.client | {"group.id": "meter", "fetch.wait.max.ms": 100})

@@ -7,7 +7,7 @@ import logging
 import time
 import traceback
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import cast
@@ -18,6 +18,7 @@ from aiokafka import ConsumerRecord
 from selector import Completion, Decision, Engine, InvalidEvent, Request, Started, parse_event
 from selector.engine import DUPLICATE
 from streams.outbox import Outbox, Parcels, Record
+from streams.progress import Progress
 from streams.settings import WorkerSettings
 from streams.topics import ALIGNED
 from streams.transport import App, Batch
@@ -26,8 +27,14 @@ log = logging.getLogger(__name__)
 
 MAX_KEY_BYTES = 16_384
 DEAD_LETTER_VERSION = 1
+_UNMATCHED = (
+    "%d completions have matched no lease on this worker. Unless those calls were routed elsewhere, they came on the "
+    "wrong partition: Kafka clients hash keys differently, so send each to its decision's completion_partition."
+)
 _REQUESTS = {"request": Request}
 _REPORTS: dict[str, type[Completion | Started]] = {"completion": Completion, "started": Started}
+Records = Mapping[int, list[ConsumerRecord]]
+Finish = Callable[[], None]
 
 
 @dataclass
@@ -37,18 +44,20 @@ class Tally:
     decisions: Counter[tuple[str, str, str, str]] = field(default_factory=Counter)
     reports: Counter[str] = field(default_factory=Counter)
     dead_letters: Counter[str] = field(default_factory=Counter)
+    undelivered_replies: Counter[str] = field(default_factory=Counter)
     repeats_dropped: int = 0
 
 
 class Agents:
-    def __init__(self, settings: WorkerSettings, engine: Engine, outbox: Outbox) -> None:
+    def __init__(self, settings: WorkerSettings, engine: Engine, outbox: Outbox, tally: Tally) -> None:
         self.outbox = outbox
-        self.tally = Tally()
+        self.tally = tally
+        self.progress: dict[int, Progress] = {}
         self._engine = engine
         self._cluster = cluster = settings.cluster
         self._decisions_topic = cluster.topic("decisions")
         self._reply_globs = settings.reply_topics or (cluster.topic("replies*"),)
-        self._own_topics = {cluster.topic(kind) for kind in (*ALIGNED, "dead-letters")}
+        self._own_topics = {cluster.topic(kind) for kind in (*ALIGNED, "dead-letters", "fleet")}
 
     def register(self, app: App) -> None:
         for name, kind, handle in (
@@ -57,14 +66,18 @@ class Agents:
         ):
             app.agent(app.batch_topic(self._cluster.topic(kind)), name=name)(_agent(handle))
 
-    def select(self, batch: Batch) -> None:
+    def select(self, batch: Records, finish: Finish) -> None:
         now_s = time.time()
         journal: Parcels = {}
         replies: Parcels = {}
         counts = self.tally.decisions
-        for partition, records in batch.records.items():
+        for partition, records in batch.items():
             answers: list[Record] = []
+            progress = self.progress[partition]
+            progress.requests = records[-1].offset + 1
             for record in records:
+                if progress.answered and self._repeat(record, progress, replies):
+                    continue
                 decision, reply_to = self._decide(record, now_s, journal)
                 if decision is None:
                     continue
@@ -76,13 +89,30 @@ class Agents:
                 ] += 1
                 # A repeated request gets its first decision again, byte for byte.
                 decision.setdefault("source", {"partition": partition, "offset": record.offset})
-                key = record.key if record.serialized_key_size <= MAX_KEY_BYTES else None
-                answers.append(answer := (key, orjson.dumps(decision), ()))
+                answers.append(answer := (_key(record), orjson.dumps(decision), ()))
                 if reply_to is not None:
                     replies.setdefault((reply_to, partition), []).append(answer)
             if answers:
                 journal[self._decisions_topic, partition] = answers
-        self.outbox.post(journal, replies, batch.finish)
+        self.outbox.post(journal, replies, finish)
+
+    def _repeat(self, record: ConsumerRecord, progress: Progress, replies: Parcels) -> bool:
+        """Whether the journal has answered this record. Its reply may have been lost, so that is sent again."""
+        earlier = progress.answered.pop(record.offset, None)
+        if earlier is None:
+            if record.offset > next(reversed(progress.answered)):
+                progress.answered.clear()
+            return False
+        request: Request | InvalidEvent
+        try:
+            request = cast(Request, parse_event(record.value, _REQUESTS, Request))
+        except InvalidEvent as fault:
+            request = fault
+        if request.request_id != orjson.loads(earlier)["request_id"]:
+            return False  # the requests topic was made anew, and its offsets began again
+        if request.reply_to and self._may_reply(request.reply_to):
+            replies.setdefault((request.reply_to, record.partition), []).append((_key(record), earlier, ()))
+        return True
 
     def _decide(
         self, record: ConsumerRecord, now_s: float, journal: Parcels
@@ -114,20 +144,29 @@ class Agents:
             return None, None
         return decision, request.reply_to
 
-    def learn(self, batch: Batch) -> None:
+    def learn(self, batch: Records, finish: Finish) -> None:
         now_s = time.time()
         journal: Parcels = {}
         observe, counts = self._engine.observe, self.tally.reports
-        for partition, records in batch.records.items():
+        unmatched_before = counts["unmatched"]
+        for partition, records in batch.items():
+            progress = self.progress[partition]
+            progress.completions = records[-1].offset + 1
             for record in records:
                 try:
                     event = cast(Completion | Started, parse_event(record.value, _REPORTS, Completion))
-                    counts[observe(event, now_s, partition=partition, sent=_sent_s(record))] += 1
+                    sample = record.offset >= progress.sampled_until
+                    counts[
+                        observe(event, now_s, partition=partition, sent=_sent_s(record), sample=sample)
+                    ] += 1
                 except InvalidEvent as fault:
-                    self._dead_letter(record, fault.cause, str(fault), fault.request_id, journal)
+                    if record.offset >= progress.lettered_until:
+                        self._dead_letter(record, fault.cause, str(fault), fault.request_id, journal)
                 except Exception as error:
                     self._own_fault(record, error, None, journal)
-        self.outbox.post(journal, {}, batch.finish)
+        if counts["unmatched"].bit_length() > unmatched_before.bit_length():
+            log.warning(_UNMATCHED, counts["unmatched"])
+        self.outbox.post(journal, {}, finish)
 
     def _may_reply(self, topic: str) -> bool:
         return topic not in self._own_topics and any(fnmatchcase(topic, glob) for glob in self._reply_globs)
@@ -166,17 +205,22 @@ class Agents:
         )
 
 
+def _key(record: ConsumerRecord) -> bytes | None:
+    """A huge key could push the decision over the broker's limit, and then nothing could be written."""
+    return record.key if record.serialized_key_size <= MAX_KEY_BYTES else None
+
+
 def _sent_s(record: ConsumerRecord) -> float | None:
     return record.timestamp / 1000 if record.timestamp and record.timestamp > 0 else None
 
 
-def _agent(handle: Callable[[Batch], None]) -> Callable[[AsyncIterator[Batch]], object]:
+def _agent(handle: Callable[[Records, Finish], None]) -> Callable[[AsyncIterator[Batch]], object]:
     async def agent(stream: AsyncIterator[Batch]) -> None:
         async for batch in stream:
             if batch.handled.cancelled():
                 continue  # a rebalance took the partitions; their next owner reads the records again
             try:
-                handle(batch)
+                handle(batch.records, batch.finish)
             except Exception as error:
                 batch.handled.set_exception(error)  # ends the process, with the offsets uncommitted
             else:

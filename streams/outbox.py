@@ -8,13 +8,14 @@ Agents never wait for any of it: whatever queues up during one write goes out in
 import asyncio
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from streams.settings import Cluster
+from streams.transport import fence
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +38,29 @@ class _Receipt:
     writes_left: int = 1
 
 
+def is_passing(error: BaseException) -> bool:
+    """Whether Kafka may well do later what it has just failed to."""
+    return isinstance(error, KafkaTimeoutError | TimeoutError) or (
+        isinstance(error, KafkaError) and error.retriable
+    )
+
+
 class Outbox:
-    def __init__(self, cluster: Cluster, on_failure: Callable[[BaseException], None]) -> None:
-        self._journal = cluster.producer()
-        # Its own connection, so that a caller's broken topic cannot slow the journal.
+    def __init__(
+        self,
+        cluster: Cluster,
+        is_owner: Callable[[], Awaitable[None]],
+        on_failure: Callable[[BaseException], None],
+        undelivered: Counter[str],
+    ) -> None:
+        self._is_owner = is_owner
+        self._abandoned = self._started = False
+        # Three connections, so that neither a checkpoint nor a caller's broken topic slows the journal.
+        self._journal = fence(cluster.producer(), self._may_write)
+        self.checkpoints = fence(cluster.producer(max_batch_size=16_384), self._may_write)
         self._replies = cluster.producer(enable_idempotence=False, acks="all")
+        # By topic and partition, the first offset of the last batch that was acknowledged.
+        self.written_from: dict[tuple[str, int], int] = {}
         self._on_failure = on_failure
         self._receipts: deque[_Receipt] = deque()
         self._queued: list[_Receipt] = []
@@ -50,18 +69,30 @@ class Outbox:
         self._tasks: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
         self._progress = asyncio.Event()
-        self.undelivered: Counter[str] = Counter()
+        self.undelivered = undelivered
 
     async def start(self) -> None:
-        await self._journal.start()
-        await self._replies.start()
-        self._keep(asyncio.create_task(self._write_journal()))
+        if not self._started:
+            await asyncio.gather(self._journal.start(), self.checkpoints.start(), self._replies.start())
+            self._started = True
+            self._keep(asyncio.create_task(self._write_journal()))
 
     async def stop(self) -> None:
+        await asyncio.gather(
+            self._journal.stop(), self.checkpoints.stop(), self._replies.stop(), return_exceptions=True
+        )
+
+    def abandon(self) -> None:
+        """Write nothing more, and finish no batch: another worker may have answered these requests by now."""
+        self._abandoned = True
         for task in self._tasks:
             task.cancel()
-        await self._journal.stop()
-        await self._replies.stop()
+        self._keep(asyncio.create_task(self.stop()))
+
+    async def _may_write(self) -> None:
+        await self._is_owner()
+        if self._abandoned:
+            raise KafkaError("abandoned")
 
     def post(self, journal: Parcels, replies: Parcels, finish: Callable[[], None]) -> None:
         receipt = _Receipt(finish, journal, replies)
@@ -96,7 +127,7 @@ class Outbox:
                 for place, records in receipt.journal.items():
                     parcels.setdefault(place, []).extend(records)
                 receipt.journal = {}
-            await write(self._journal, parcels)
+            self.written_from |= await write(self._journal, parcels)
             self._unwritten -= sum(map(len, parcels.values()))
             for receipt in receipts:
                 self._send_replies(receipt)
@@ -152,8 +183,8 @@ class Outbox:
             self._on_failure(error)
 
 
-async def write(producer: AIOKafkaProducer, parcels: Parcels) -> None:
-    """Write in order within each partition, and return once the broker has acknowledged everything."""
+async def write(producer: AIOKafkaProducer, parcels: Parcels) -> dict[tuple[str, int], int]:
+    """Write in order within each partition. Once all is acknowledged, return where each last batch begins."""
     acknowledgements = []
     for (topic, partition), records in parcels.items():
         batch = producer.create_batch()
@@ -163,4 +194,4 @@ async def write(producer: AIOKafkaProducer, parcels: Parcels) -> None:
                 batch = producer.create_batch()
                 batch.append(timestamp=None, key=key, value=value, headers=headers or [])
         acknowledgements.append(await producer.send_batch(batch, topic, partition=partition))
-    await asyncio.gather(*acknowledgements)
+    return {(each.topic, each.partition): each.offset for each in await asyncio.gather(*acknowledgements)}

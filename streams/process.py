@@ -5,18 +5,19 @@ import gc
 import logging
 import signal
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 import uvloop
 from aiokafka.errors import KafkaError
 
-from selector import Policy
+from streams import reload
 from streams.errors import Failure
+from streams.files import read_policy
 from streams.settings import WorkerSettings
 from streams.web.server import serve_http
 from streams.worker import Worker
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -32,16 +33,20 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
         logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 
-def run_until_signal(policy: Policy, settings: WorkerSettings) -> None:
+def run_until_signal(config: Path, settings: WorkerSettings) -> None:
+    loaded, policy = reload.stamp(config), read_policy(config)
+
     async def main() -> None:
         worker = Worker(policy, settings)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+        asked = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
+        worker.spawn(reload.follow(config, loaded, worker, asked))
         # The tables hold few cycles and many objects, and a full collection would stall every answer.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)
         async with serve_http(worker) as address:
-            log.info("Worker %s has policy %s and listens on %s", settings.worker_id, policy.version, address)
-            await worker.run()
+            await worker.run(address)
 
     run_loop(main())

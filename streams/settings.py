@@ -1,7 +1,8 @@
 """How a process reaches Kafka, and what it calls its topics."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
@@ -15,12 +16,19 @@ class Cluster:
     prefix: str = "selector"
     # The embedded broker always waits this long before it answers a fetch; Kafka only when idle.
     fetch_wait_ms: int = 100
+    # aiokafka's own arguments for TLS and SASL. They hold a password.
+    security: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def topic(self, kind: str) -> str:
         return f"{self.prefix}.{kind}"
 
     def connection(self) -> dict[str, Any]:
-        return {"bootstrap_servers": self.broker, "client_id": "route-selector", "request_timeout_ms": 15_000}
+        return {
+            "bootstrap_servers": self.broker,
+            "client_id": "route-selector",
+            "request_timeout_ms": 15_000,
+            **self.security,
+        }
 
     def producer(self, **options: Any) -> AIOKafkaProducer:
         defaults = {"enable_idempotence": True, "max_batch_size": MAX_BATCH_BYTES}
@@ -43,6 +51,10 @@ class WorkerSettings:
     group: str | None = None
     http: tuple[str, int] = ("127.0.0.1", 0)
     reply_topics: tuple[str, ...] = ()
+    scope: Literal["local", "fleet"] = "local"
     partitions: int = 4
+    replication: int | None = None
+    retention_hours: float | None = None
+    checkpoint_s: float = 10.0
     session_timeout_s: float = 8.0
     seed: int = 0

@@ -1,4 +1,4 @@
-"""A Faust transport that hands agents whole batches. Every private hook of Faust is in this file.
+"""A Faust transport that hands agents whole batches. Every private hook of Faust and aiokafka is in this file.
 
 Faust's own consumer spends two tasks and a loop turn on each record. This one runs on the
 worker's loop, and gives one batch to one agent at a time: requests, then completions, each a
@@ -11,15 +11,15 @@ it also acknowledges events that it skipped or whose agent raised.
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 import faust
-from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka import AIOKafkaProducer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+from aiokafka.protocol.produce import ProduceRequest
 from faust.transport import consumer as faust_consumer
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 
 RECORDS_PER_TURN = 512
 _PAUSE_ABOVE_RECORDS = 4096
-_COMMIT_TIMEOUT_S = 2.0
 Offsets = dict[TopicPartition, int]
 
 
@@ -52,12 +51,26 @@ class Host(Protocol):
     async def take_over(self, committed: Offsets, kept: set[int]) -> Offsets:
         """Prepare to serve these partitions, and say where to read. `kept` were ours without a break."""
 
-    async def hand_over(self) -> bool:
-        """Finish all work before a rebalance. False if some of it was lost."""
+    async def hand_over(self, was_serving: bool) -> bool:
+        """Finish all work before a rebalance. False if the partitions' state had to be dropped."""
 
     async def wait_for_room(self) -> None: ...
 
-    def fail(self, error: BaseException) -> None: ...
+    def lose(self, error: BaseException) -> None:
+        """Reading failed. The host starts over, or ends the process."""
+
+
+def fence(producer: AIOKafkaProducer, allowed: Callable[[], Awaitable[None]]) -> AIOKafkaProducer:
+    """Await `allowed` just before each write to the socket, so that it also holds back queued batches and retries."""
+    send = producer.client.send
+
+    async def fenced_send(node: int, request: Any, **options: Any) -> Any:
+        if isinstance(request, ProduceRequest):
+            await allowed()
+        return await send(node, request, **options)
+
+    producer.client.send = fenced_send
+    return producer
 
 
 class App(faust.App):  # type: ignore[misc]
@@ -125,7 +138,35 @@ class Consumer(faust_consumer.Consumer):  # type: ignore[misc]
         self._generation = -1
         self._serving: asyncio.Task[None] | None = None
         self._finished: Offsets = {}
-        self.consuming = False
+        self._reading = False
+        self._session_s = settings.session_timeout_s
+        self._owner_until_s = 0.0
+        self._confirmed = asyncio.Event()
+        self._committing = asyncio.Lock()
+        self._in_touch = True
+
+    def is_consuming(self) -> bool:
+        if not self._finished:  # a standby, which has nothing to commit
+            return self._reading and self.kafka._coordinator.coordinator_id is not None
+        return self._reading and self._in_touch and time.time() < self._owner_until_s
+
+    def lag(self) -> dict[TopicPartition, int]:
+        """Records that the broker held at the last fetch, and that are not finished."""
+        places = self.kafka.assignment() & self._finished.keys() if self._reading else ()
+        return {tp: max(0, (self.kafka.highwater(tp) or 0) - self._finished[tp]) for tp in places}
+
+    async def wait_until_owner(self) -> None:
+        """The fence. A commit that the coordinator accepts proves our place in the group for one session
+        timeout. A worker that was frozen or cut off for longer writes nothing until it has new proof."""
+        while time.time() >= self._owner_until_s:
+            self._confirmed.clear()
+            await self._confirmed.wait()
+
+    def start_over(self) -> None:
+        if self._serving is not None:
+            self._serving.cancel()
+        self._reading, self._finished = False, {}
+        self.kafka._coordinator.request_rejoin()
 
     async def on_start(self) -> None:
         await self.kafka.start()
@@ -150,37 +191,59 @@ class Consumer(faust_consumer.Consumer):  # type: ignore[misc]
 
     async def drain(self) -> None:
         """Stop reading, finish what was read, and commit it."""
-        self.consuming = False
-        if (serving := self._serving) is not None:
-            self._serving = None
-            serving.cancel()
-            await asyncio.wait([serving])
-            self.app.flow_control.clear()
-        if await self.host.hand_over():
+        was_reading, self._reading = self._reading, False
+        if (serving := self._serving) is None:
+            return
+        self._serving = None
+        serving.cancel()
+        await asyncio.wait([serving])
+        self.app.flow_control.clear()
+        if await self.host.hand_over(was_reading and self._is_member()):
             await self.commit()
         else:
             self._finished = {}
 
+    def _is_member(self) -> bool:
+        return bool(self.kafka._coordinator.generation == self._generation)
+
     async def commit(self, *_: Any, **__: Any) -> bool:
-        if not self._finished or self.kafka._coordinator.generation != self._generation:
-            return False
-        with suppress(KafkaError, TimeoutError):  # Faust calls again in a second
-            await asyncio.wait_for(self.kafka.commit(dict(self._finished)), _COMMIT_TIMEOUT_S)
-            return True
-        return False
+        """Faust calls this every second. It commits even when nothing moved, for the fence's sake."""
+        async with self._committing:  # so that an older commit cannot land after a newer
+            if not self._finished or not self._is_member():
+                return False
+            # The wall clock, because the monotonic one stands still while a machine is suspended.
+            asked_s = time.time()
+            try:
+                async with asyncio.timeout(self._session_s / 2):
+                    await self.kafka.commit(dict(self._finished))
+            except (KafkaError, TimeoutError) as error:
+                if self._in_touch and not isinstance(error, CommitFailedError | IllegalStateError):
+                    log.warning("Cannot commit to Kafka (%s). Trying on.", type(error).__name__)
+                    self._in_touch = False
+                return False
+            if not self._in_touch:
+                log.warning("Kafka takes commits again.")
+            self._in_touch = True
+            if self._is_member():
+                self._owner_until_s = asked_s + 0.9 * self._session_s
+                self._confirmed.set()
+            return self._is_member()
 
     async def _serve(self) -> None:
         try:
             kept = {tp.partition for tp in self._finished}
             committed = {tp: await self.kafka.position(tp) for tp in self.kafka.assignment()} | self._finished
-            for tp, offset in (await self.host.take_over(committed, kept)).items():
+            self._finished = dict(committed)
+            await self.commit()
+            positions = await self.host.take_over(committed, kept)
+            for tp, offset in positions.items():
                 self.kafka.seek(tp, offset)
-            self._finished = committed
+            self._finished.update(positions)
             await self.can_resume_flow.wait()
-            self.consuming = True
+            self._reading = True
             await self._read({tp: [] for tp in committed})
         except Exception as error:
-            self.host.fail(error)
+            self.host.lose(error)
 
     async def _read(self, backlog: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         paused: set[TopicPartition] = set()
@@ -195,6 +258,8 @@ class Consumer(faust_consumer.Consumer):  # type: ignore[misc]
                 self.kafka.resume(*paused - full)
                 paused = full
             await self.host.wait_for_room()
+            if backlog:
+                await self.wait_until_owner()
             for topic in self._topics:
                 if waiting := [tp for tp, records in backlog.items() if records and tp.topic == topic]:
                     share = max(1, RECORDS_PER_TURN // len(waiting))

@@ -4,19 +4,30 @@ import asyncio
 import logging
 import secrets
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 
 from selector import Engine, Policy
-from streams.agents import Agents
-from streams.outbox import Outbox
+from streams.agents import Agents, Tally
+from streams.errors import Failure
+from streams.fleet_feed import FleetFeed
+from streams.outbox import Outbox, is_passing
+from streams.progress import Progress
+from streams.recovery import Recovery
 from streams.settings import WorkerSettings
 from streams.topics import prepare_topics
 from streams.transport import App, Offsets
 
 log = logging.getLogger(__name__)
 
-_FLUSH_S = 3.0
-_CLOSE_S = 2.0
+# Together under the 10 s that a container is given to stop. None of the steps ends without a broker.
+_FLUSH_S = 3.5
+_DRAIN_S = 6.0
+_CLOSE_S = 1.5
 
 
 class Worker:
@@ -25,15 +36,24 @@ class Worker:
         self.engine = Engine(
             policy, seed=settings.seed, worker=settings.worker_id, run_id=secrets.token_hex(6)
         )
-        self.agents = Agents(settings, self.engine, Outbox(settings.cluster, self.fail))
         self.app = App(self)
+        self.tally = Tally()
+        self.agents = Agents(settings, self.engine, self._new_outbox(), self.tally)
         self.agents.register(self.app)
+        self._recovery = Recovery(settings, self.engine, self.agents)
+        self._feed = None
+        if settings.scope == "fleet":
+            self._feed = FleetFeed(settings.cluster, self.engine, self.engine.join_fleet(), self._recovery)
         self.error: BaseException | None = None
+        self.reload_error: str | None = None
+        self._partition_count = 0
         self._stopping = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._checkpointing: asyncio.Task[None] | None = None
 
     @property
     def ready(self) -> bool:
-        return bool(self.app.consumer.consuming)
+        return not self._stopping.is_set() and bool(self.app.consumer.is_consuming())
 
     def stop(self) -> None:
         self._stopping.set()
@@ -42,44 +62,127 @@ class Worker:
         self.error = self.error or error
         self.stop()
 
-    async def run(self) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run beside the agents. If it raises, the process ends."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self.fail(error)
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(ended)
+        return task
+
+    async def run(self, address: str) -> None:
         """Serve until `stop`. Raises what ended it, if it was not that."""
-        serving = asyncio.create_task(self._serve())
+        self.spawn(self._serve(address))
         await self._stopping.wait()
-        serving.cancel()
-        await self._shut_down()
+        with suppress(TimeoutError, KafkaError):
+            async with asyncio.timeout(_DRAIN_S):
+                await self.app.consumer.drain()
+                if self._feed:
+                    await self._feed.publish()
+        for task in self._tasks:
+            task.cancel()
+        steps = [self.app.consumer.kafka.stop(), self.agents.outbox.stop(), self.app.stop()]
+        await asyncio.wait([asyncio.ensure_future(step) for step in steps], timeout=_CLOSE_S)
         if self.error is not None:
             raise self.error
 
-    async def _serve(self) -> None:
-        try:
-            await prepare_topics(self.settings)
-            await self.agents.outbox.start()
-            await self.app.start()
-            while not self.app.crashed:
-                self.engine.advance(time.time())
-                await asyncio.sleep(0.25)
-            self.fail(self.app.crash_reason)
-        except Exception as error:
-            self.fail(error)
+    async def _serve(self, address: str) -> None:
+        self._partition_count = await prepare_topics(self.settings)
+        log.info(
+            "Worker %s has policy %s and listens on %s",
+            self.settings.worker_id,
+            self.engine.policy.version,
+            address,
+        )
+        if self._feed:
+            self.spawn(self._feed.run())
+        await self.app.start()
+        while not self.app.crashed:
+            self.engine.advance(time.time())
+            await asyncio.sleep(0.25)
+        self.fail(self.app.crash_reason)
 
-    async def _shut_down(self) -> None:
-        # Every step has a limit, because none of them ends once the broker is gone.
-        await self.app.consumer.drain()
-        steps = [self.app.consumer.kafka.stop(), self.agents.outbox.stop(), self.app.stop()]
-        await asyncio.wait([asyncio.ensure_future(step) for step in steps], timeout=_CLOSE_S)
+    def _new_outbox(self) -> Outbox:
+        return Outbox(
+            self.settings.cluster,
+            self.app.consumer.wait_until_owner,
+            self.lose,
+            self.tally.undelivered_replies,
+        )
+
+    def lose(self, error: BaseException) -> None:
+        """Some work may not have reached Kafka, so what is in memory can no longer be trusted."""
+        if not is_passing(error):
+            self.fail(error)
+            return
+        log.warning(
+            "Kafka is in trouble (%s). Rejoining, and restoring from the journal.", type(error).__name__
+        )
+        self._discard()
+        self.app.consumer.start_over()
+
+    def _discard(self) -> None:
+        self._recovery.note_sampled({})
+        self.agents.progress.clear()
+        self.agents.outbox.abandon()
+        self.agents.outbox = self._new_outbox()
 
     async def take_over(self, committed: Offsets, kept: set[int]) -> Offsets:
-        partitions = {tp.partition for tp in committed}
-        self.engine.own(kept)
+        requests, completions = (self.settings.cluster.topic(kind) for kind in ("requests", "completions"))
+        partitions = {place.partition for place in committed}
+        if max(partitions, default=0) >= self._partition_count or len(committed) != 2 * len(partitions):
+            self._partition_count = await prepare_topics(self.settings)
+            if len(committed) != 2 * len(partitions):
+                raise Failure(
+                    f"{requests} and {completions} were not assigned together. Does another program use this group?"
+                )
+        self._recovery.note_sampled({})
+        progress = self.agents.progress = {p: each for p, each in self.agents.progress.items() if p in kept}
+        self.engine.own(progress)
+        gained = {
+            p: Progress(committed[TopicPartition(requests, p)], committed[TopicPartition(completions, p)])
+            for p in partitions - progress.keys()
+        }
+        await self.agents.outbox.start()
+        if gained:
+            await self._recovery.restore(gained, self._partition_count)
+            # At once, so that there is always a checkpoint that says where the journal's tail begins.
+            await self._recovery.save(self.app.consumer.commit)
         self.engine.own(partitions)
+        self._checkpointing = self.spawn(self._checkpoint_regularly())
         log.info("Serving partitions %s.", sorted(partitions))
-        return committed
+        return {
+            TopicPartition(topic, partition): offset
+            for partition, each in progress.items()
+            for topic, offset in ((requests, each.requests), (completions, each.completions))
+        }
 
-    async def hand_over(self) -> bool:
+    async def _checkpoint_regularly(self) -> None:
+        while True:
+            await asyncio.sleep(self.settings.checkpoint_s)
+            await self._checkpoint()
+
+    async def _checkpoint(self) -> None:
+        try:
+            await self._recovery.save(self.app.consumer.commit)
+        except KafkaError as error:
+            log.warning(
+                "A checkpoint failed (%s). The journal covers the time since the last.", type(error).__name__
+            )
+
+    async def hand_over(self, was_serving: bool) -> bool:
+        if self._checkpointing:
+            self._checkpointing.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.agents.outbox.flush(), _FLUSH_S)
-            return True
+            if was_serving:
+                await asyncio.wait_for(self.agents.outbox.flush(), _FLUSH_S)
+                await asyncio.wait_for(self._checkpoint(), _FLUSH_S)
+                return True
+        self._discard()
         return False
 
     async def wait_for_room(self) -> None:

@@ -11,11 +11,21 @@ from pathlib import Path
 
 import yaml
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
+from confluent_kafka.admin import (
+    AclBinding,
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+)
 
 from tests.broker import free_port
 
 SELECTOR = str(Path(sys.executable).with_name("selector"))
+GRANTS = [("TOPIC", "READ"), ("TOPIC", "WRITE"), ("GROUP", "READ")]
+# Runs the command with the wall clock set back, so that stored state is as fresh as when it was written.
+AT_TIME = "import time, streams.cli; real = time.time; d = {} - real(); time.time = lambda: real() + d; streams.cli.main()"
 
 
 def selector(*arguments, **options):
@@ -33,7 +43,7 @@ def until(check, seconds=30):
 
 
 class WorkerProcess:
-    def __init__(self, rig, name, options, env=None):
+    def __init__(self, rig, name, options, clock):
         self.name = name
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         self.log = rig.folder / f"{name}-{port}.log"
@@ -48,8 +58,10 @@ class WorkerProcess:
             rig.prefix,
         ]
         command += ["--worker-id", name, "--http", f"127.0.0.1:{port}", *options]
+        if clock is not None:
+            command[:1] = [sys.executable, "-c", AT_TIME.format(clock)]
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(list(map(str, command)), stderr=log, cwd=rig.folder, env=env)
+            self.process = subprocess.Popen(list(map(str, command)), stderr=log, cwd=rig.folder)
 
     def get(self, path, data=None, headers=None):
         try:
@@ -129,8 +141,17 @@ class Rig:
             )
         )
 
-    def start(self, *options, name=None, wait=True, env=None):
-        self.workers.append(worker := WorkerProcess(self, name or f"w{len(self.workers)}", options, env))
+    def allow(self, principal):
+        """Reading and writing this rig's topics and group, and nothing else."""
+        admin = AdminClient(self.client)
+        grants = [
+            AclBinding(kind, self.prefix, "PREFIXED", principal, "*", act, "ALLOW") for kind, act in GRANTS
+        ]
+        for granted in admin.create_acls(grants).values():
+            granted.result()
+
+    def start(self, *options, wait=True, clock=None):
+        self.workers.append(worker := WorkerProcess(self, f"w{len(self.workers)}", options, clock))
         if wait:
             until(worker.is_ready, 60)
         return worker
@@ -171,11 +192,11 @@ class Rig:
         seen += fresh
         return fresh
 
-    def records(self, kind, count, seconds=30):
+    def records(self, kind, count, seconds=30, settle=True):
         """Everything on a topic, once it holds at least `count` records."""
         self.producer.flush(30)
         deadline = time.monotonic() + seconds
-        while self.poll(kind) or len(self._readers[kind][1]) < count:
+        while (self.poll(kind) and settle) or len(self._readers[kind][1]) < count:
             assert time.monotonic() < deadline, f"{len(self._readers[kind][1])} of {count} on {kind}"
         return self._readers[kind][1]
 

@@ -9,16 +9,23 @@ from typing import Any
 import click
 
 from streams.cli import options
+from streams.cli.connection import with_cluster
 from streams.cli.options import option
 
 
 @click.command()
 @options.config_file
-@options.broker
-@options.topic_prefix
+@with_cluster
 @option("--worker-id", help="Names this worker in every decision.  [default: host and process id]")
-@option("--group", help="The consumer group.  [default: the topic prefix]")
-@option("--scope", type=click.Choice(["local"]), default="local", help="Whose telemetry a decision uses.")
+@option(
+    "--group",
+    type=options.topic_name,
+    metavar="NAME",
+    help="The consumer group.  [default: the topic prefix]",
+)
+@option(
+    "--scope", type=click.Choice(["local", "fleet"]), default="local", help="Whose telemetry a decision uses."
+)
 @options.http
 @option(
     "--reply-topics",
@@ -27,26 +34,34 @@ from streams.cli.options import option
     help="Topics that reply_to may name.  [default: PREFIX.replies*]",
 )
 @option("--partitions", type=click.IntRange(1, 10_000), default=4, help="For topics that it creates.")
+@option("--replication", type=click.IntRange(1, 32), help="For topics that it creates.  [default: up to 3]")
+@option(
+    "--retention-hours",
+    type=click.FloatRange(0.01, 1e6),
+    help="For topics that it creates.  [default: the broker's]",
+)
+@option(
+    "--checkpoint-seconds",
+    "checkpoint_s",
+    type=click.FloatRange(0.1, 86_400),
+    default=10.0,
+    help="Time between checkpoints.",
+)
 @option(
     "--session-timeout",
     "session_timeout_s",
-    type=click.FloatRange(2, 300),
+    type=click.FloatRange(3, 300),
     default=8.0,
     metavar="SECONDS",
     help="How long a silent worker keeps its partitions.",
 )
 @options.seed
-def run(
-    config: Path, broker: str, topic_prefix: str, worker_id: str | None, scope: str, **settings: Any
-) -> None:
-    """Run a worker. It creates any missing topics."""
-    from streams.files import read_policy
-
-    policy = read_policy(config)
-
+def run(config: Path, worker_id: str | None, **settings: Any) -> None:
+    """Run a worker. It creates any missing topics, and reloads the policy on SIGHUP or when the file changes."""
     from streams.process import run_until_signal
-    from streams.settings import Cluster, WorkerSettings
+    from streams.settings import WorkerSettings
 
     logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    name = worker_id or f"{socket.gethostname()}-{os.getpid()}"
-    run_until_signal(policy, WorkerSettings(Cluster(broker, topic_prefix), name, **settings))
+    run_until_signal(
+        config, WorkerSettings(worker_id=worker_id or f"{socket.gethostname()}-{os.getpid()}", **settings)
+    )

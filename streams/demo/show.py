@@ -43,7 +43,7 @@ async def _show(settings: WorkerSettings, seconds: float) -> None:
         progress.print(
             f"Starting a worker on the broker at {settings.cluster.broker}. Its status is at {address}status"
         )
-        running = asyncio.create_task(worker.run())
+        running = asyncio.create_task(worker.run(address))
         try:
             async with asyncio.timeout(_START_S):
                 while not worker.ready and not running.done():

@@ -13,7 +13,7 @@ from streams.worker import Worker
 
 
 def worker_status(worker: Worker) -> dict[str, Any]:
-    tally = worker.agents.tally
+    tally = worker.tally
     by_status: Counter[str] = Counter()
     for (_, _, status, _), count in tally.decisions.items():
         by_status[status] += count
@@ -23,7 +23,9 @@ def worker_status(worker: Worker) -> dict[str, Any]:
         "reports": tally.reports,
         "dead_letters": tally.dead_letters,
         "repeats_dropped": tally.repeats_dropped,
-        "undelivered_replies": worker.agents.outbox.undelivered,
+        "undelivered_replies": tally.undelivered_replies,
+        "lag": sum(worker.app.consumer.lag().values()),
+        "reload_error": worker.reload_error,
     }
 
 

@@ -35,7 +35,7 @@ def real_kafka(real_address):
         _go_without("needs real Kafka (Docker, or Java and Maven); the other tests used the embedded broker")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def java():
     if not has_java():
         _go_without("needs a broker of its own, and so Java and Maven")
