@@ -4,10 +4,10 @@ from contextlib import ExitStack
 import click
 import psutil
 
-from benchmarks import core, faults, kafka
+from benchmarks import core, faults, kafka, routing
 from tests.broker import real_broker
 
-IN_PROCESS = {"core": core.core, "memory": core.memory, "faults": faults.faults}
+IN_PROCESS = {"core": core.core, "memory": core.memory, "routing": routing.routing, "faults": faults.faults}
 ON_KAFKA = {
     "throughput": kafka.throughput,
     "latency": kafka.latency,

@@ -44,6 +44,13 @@ class ProtectionReport(TypedDict, total=False):
     final: str
 
 
+class Prediction(TypedDict, total=False):
+    deployment: Required[str]
+    risk: Required[float]
+    ttft_ms: int
+    slots: int
+
+
 class LeaseReport(TypedDict, total=False):
     input_tokens: Required[int]
     output_tokens: Required[int]
@@ -99,7 +106,9 @@ class Decision(Choice, total=False):
     protection: ProtectionReport
     selection_trace: dict[str, Any]
     candidates: dict[str, Factors]
+    predictions: dict[str, Prediction]
     preview: bool
     completion_partition: int
     lease: LeaseReport
     source: dict[str, Any]
+    live: dict[str, Any]

@@ -64,9 +64,11 @@ class Pipeline:
             decision["reason"] = "probe"
             decision["message"] = f"{probe.label} is probed to measure it; {winner.label} ranked first."
             decision["degraded"] = probe in too_slow
-            winner = probe
-
-        seat, rule = _seat(winner, ranking, session, query)
+            seat, rule = place(probe, query)
+            winner = next((option for option in others if option.label == probe.label), probe)
+            rule = "probe" if len(probe.seats) < len(winner.seats) else rule
+        else:
+            seat, rule = _seat(winner, ranking, session, query)
         decision.update(seat.choice)  # type: ignore[typeddict-item]
         decision["deployment_reason"] = rule
         decision["quality"] = winner.evidence
@@ -83,7 +85,9 @@ class Pipeline:
             tokens = estimate_input_tokens(request)
         budget = request.max_output_tokens
         priced = (route.ranker.expected_output_tokens or 0) if budget is None else budget
-        query = Query(request, self._tables.now_s, self._seed, tokens, budget, priced)
+        query = Query(
+            request, self._tables.now_s, self._seed, tokens, budget, priced, self._tables.estimators
+        )
         if name := request.prefix_key or request.session_id:
             query.affinity_key = key = opaque(request.tenant or "", name)
             query.warmth = self._tables.affinity.since(key, query.now_s - self._policy.telemetry.affinity_s)
@@ -134,6 +138,8 @@ def _rank(
     decision["reason"], decision["message"], decision["scores"] = reason, message, ranking.scores
     if ranking.trace:
         decision["selection_trace"] = ranking.trace
+    if ranking.predictions:
+        decision["predictions"] = ranking.predictions
     return ranking, too_slow
 
 
@@ -184,4 +190,4 @@ def _seat(winner: Option, ranking: Ranking, session: Session | None, query: Quer
         for seat in winner.seats:
             if seat.target == session.owner:
                 return seat, "session"  # the state that cannot move is held there
-    return place(winner, query)
+    return place(winner, query, ranking.favoured if winner is ranking.order[0] else ())

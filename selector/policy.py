@@ -1,7 +1,7 @@
 """The compiled, frozen policy. The engine sees this, never the file's keys or dialect."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -161,3 +161,6 @@ class Policy:
 
     def all_routes(self) -> Iterable[Route]:
         return self.routes.values()
+
+    def with_routes(self, change: Callable[[Route], Route]) -> "Policy":
+        return replace(self, routes={name: change(route) for name, route in self.routes.items()})

@@ -1,6 +1,6 @@
 """The two things that every stage works on: the request's facts, and the options still open."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from selector.events import Request
 from selector.policy import Candidate, Price, Target
 from selector.tables.affinity import Warmth
 from selector.tables.deployments import DeploymentState, ModelState
+from selector.tables.estimators import Estimator
 from selector.tables.latency import Percentiles
 
 
@@ -50,6 +51,7 @@ class Query:
     # The caller's limit, which must fit, and the amount that is priced.
     output_budget: int | None
     output_tokens: int
+    estimators: Mapping[str, Estimator]
     affinity_key: str | None = None
     warmth: Sequence[Warmth] = ()
 

@@ -80,15 +80,17 @@ class Recovery:
             kinds = ("requests", "completions", "decisions") if own else ()
             if any(getattr(manifest, kind) > bounds[self._place(kind, partition)].stop for kind in kinds):
                 raise Unusable("it is ahead of its topics, which must have been made anew")
-        except Unusable as problem:
+            for line in lines:
+                snapshot.load_process_rows(self._engine.tables, line)
+                await asyncio.sleep(0)
+        except (Unusable, ValueError) as problem:
+            why = problem if isinstance(problem, Unusable) else "it is corrupt"
             log.warning(
-                "Partition %d starts cold: its checkpoint cannot be used, because %s.", partition, problem
+                "Partition %d starts cold: its checkpoint cannot be used, because %s.", partition, why
             )
             return None
-        for line in lines:
-            snapshot.load_process_rows(self._engine.tables, line)
-            if own:
-                snapshot.load_partition_rows(self._engine.tables, line)
+        for line in lines if own else ():
+            snapshot.load_partition_rows(self._engine.tables, line)
             await asyncio.sleep(0)
         if manifest.process_partition == partition:
             self.note_sampled(manifest.sampled_until)

@@ -1,5 +1,6 @@
 """The selection algorithms, by the name that `algorithm.type` gives them."""
 
+from selector.algorithms.adaptive import Adaptive
 from selector.algorithms.base import Ranker
 from selector.algorithms.latency_aware import LatencyAware
 from selector.algorithms.multi_factor import MultiFactor
@@ -9,4 +10,5 @@ ALGORITHMS: dict[str, type[Ranker]] = {
     "static": Static,
     "latency_aware": LatencyAware,
     "multi_factor": MultiFactor,
+    "adaptive": Adaptive,
 }

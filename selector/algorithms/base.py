@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from selector.config.evaluation import VersionedId
 from selector.config.section import KeyPath, Section
+from selector.decision import Prediction
 from selector.policy import Gates
-from selector.query import Option, Query
+from selector.query import Option, Query, Seat
+from selector.tables.estimators import Estimator
 
 
 @dataclass(slots=True)
@@ -21,6 +23,12 @@ class Ranking:
     trace: dict[str, Any] | None = None
     # Options outside `order` that lost on latency alone, and that a probe may therefore visit.
     probeable: Sequence[Option] = ()
+    # The winner's seats that the algorithm would accept, best first, if it has a view on deployments.
+    favoured: Sequence[Seat] = ()
+    # An algorithm that knows what is worth a probe names it, or None for nothing, and the engine only rations.
+    plans_probes: bool = False
+    probe: tuple[Option, Seat] | None = None
+    predictions: dict[str, Prediction] | None = None
 
 
 class QualitySource(Section):
@@ -38,6 +46,7 @@ class BaseRanker(Generic[SettingsT]):
 
     settings_model: ClassVar[type[Section]] = Section
     default_probe_rate: ClassVar[float] = 0.0
+    estimator_kind: ClassVar[type[Estimator] | None] = None
 
     # What the engine needs to know in order to filter and explain on the algorithm's behalf.
     gates: Gates | None = None

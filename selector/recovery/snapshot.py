@@ -29,6 +29,7 @@ class Line(Record):
     slices: list[SliceRecord] = Field(default_factory=list)
     health: list[HealthRecord] = Field(default_factory=list)
     newest_report_s: float | None = None
+    estimators: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
 class Snapshot:
@@ -42,7 +43,11 @@ class Snapshot:
             "sessions": dict(dict.items(tables.sessions.by_key)),
         }
         self._slices = [(name, piece.frozen()) for name, piece in records.slices(tables)]
-        self._health = {"health": records.health_records(tables), "newest_report_s": tables.feed.newest_s}
+        self._small = {
+            "health": records.health_records(tables),
+            "newest_report_s": tables.feed.newest_s,
+            "estimators": {name: each.snapshot() for name, each in tables.estimators.items()},
+        }
 
     def partition_lines(self) -> Iterator[tuple[int, bytes]]:
         """(partition, line) for what belongs to partitions."""
@@ -57,7 +62,7 @@ class Snapshot:
 
     def process_lines(self) -> Iterator[bytes]:
         """What belongs to the process: digests and health."""
-        yield _line(self._health)
+        yield _line(self._small)
         yield from (_line({"slices": [records.slice_record(*each)]}) for each in self._slices)
 
 
@@ -80,6 +85,8 @@ def load_process_rows(tables: Tables, line: Line) -> None:
         records.load_slice(tables, piece)
     for health in line.health:
         records.load_health(tables, health)
+    for name in line.estimators.keys() & tables.estimators.keys():
+        tables.estimators[name].restore(line.estimators[name])
     if line.newest_report_s is not None:
         tables.feed.heard(min(line.newest_report_s, tables.now_s))
 

@@ -15,18 +15,21 @@ _OVERLOAD_SLACK = 2
 _LATENCY_BAND = 1.25
 
 
-def place(option: Option, query: Query) -> tuple[Seat, str]:
-    """The seat, and the rule that chose it."""
+def place(option: Option, query: Query, favoured: Sequence[Seat] = ()) -> tuple[Seat, str]:
+    """The seat, and the rule that chose it. An algorithm's `favoured` seats stand in for load and latency."""
     if len(option.seats) == 1:
         return option.seats[0], "only_one"
-    top = max(map(_tier, option.seats))
-    tier = [seat for seat in option.seats if _tier(seat) == top]
+    seats = [seat for seat in favoured if seat.state.spec.weight] or option.seats
+    top = max(map(_tier, seats))
+    tier = [seat for seat in seats if _tier(seat) == top]
     if len(tier) == 1:
-        return tier[0], "priority"
+        return tier[0], "priority" if len(seats) > 1 else "predicted"
 
     preferred, rule = _preference(tier, query)
     if preferred is not None and not _is_overloaded(preferred, tier):
         return preferred, rule
+    if seats is not option.seats:
+        return tier[0], "predicted"
     lightest = min(map(_load, tier))
     idle = [seat for seat in tier if _load(seat) == lightest]
     if len(idle) == 1:

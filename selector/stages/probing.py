@@ -13,6 +13,7 @@ from selector.query import Option
 
 # An unmeasured candidate whose calls never give a sample costs one request in this time.
 COLD_RETRY_S = 5.0
+_MOST_SAVED = 3.0  # probes
 
 
 @dataclass(slots=True)
@@ -24,18 +25,22 @@ class Prober:
     picked_s: dict[str, float] = field(default_factory=dict)
 
     def choose(self, ranking: Ranking, too_slow: Sequence[Option], now_s: float) -> Option | None:
+        """For an algorithm that plans its probes, the option is limited to the one seat to be measured."""
+        affordable = self.credit + self.route.probe_rate >= 1 - 1e-9
+        if ranking.plans_probes:
+            return ranking.probe[0].limited_to([ranking.probe[1]]) if ranking.probe and affordable else None
         for option in ranking.order[1:]:
             rested = self._last_picked_s(option) + COLD_RETRY_S <= now_s
             if rested and not option.state.inflight and self.route.ranker.is_unmeasured(option):
                 # With no data at all, the first candidate gets its own turn first.
                 return option if ranking.scores or ranking.order[0].label in self.picked_s else None
-        if self.credit + self.route.probe_rate < 1 - 1e-9:
+        if not affordable:
             return None
         return min([*ranking.order[1:], *ranking.probeable, *too_slow], key=self._last_picked_s, default=None)
 
     def record(self, option: Option, probed: bool, now_s: float) -> None:
         self.picked_s[option.label] = now_s
-        self.credit = min(1.0, max(0.0, self.credit + self.route.probe_rate - probed))
+        self.credit = min(_MOST_SAVED, max(0.0, self.credit + self.route.probe_rate - probed))
 
     def _last_picked_s(self, option: Option) -> float:
         return self.picked_s.get(option.label, -inf)

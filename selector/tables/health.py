@@ -65,17 +65,20 @@ class Health:
     def report(self, status: Status, at_s: float, hint_s: float | None) -> None:
         """Cooldowns count from `at_s`, the event's own time. `hint_s` is the provider's Retry-After."""
         self.outcomes[status] = self.outcomes.get(status, 0) + 1
-        self.probed_s = -inf
-        # A cancelled call says nothing either way, so it only stops counting as unheard.
-        self.unheard = max(0, self.unheard - 1) if status == "cancelled" else 0
-        if self.unheard < UNHEARD_TO_SUSPECT:
-            self.unheard_since_s, self.silent_probes = inf, 0
+        self.hear(answered=status != "cancelled")
         if status == "ok":
             self._succeed(at_s)
         elif status in THROTTLES:
             self._throttle(status, at_s, hint_s)
         elif status in FAILURES:
             self._fail(status, at_s, hint_s)
+
+    def hear(self, answered: bool) -> None:
+        """A call that was cancelled or never made says nothing either way: it only stops counting as unheard."""
+        self.probed_s = -inf
+        self.unheard = 0 if answered else max(0, self.unheard - 1)
+        if self.unheard < UNHEARD_TO_SUSPECT:
+            self.unheard_since_s, self.silent_probes = inf, 0
 
     def _succeed(self, at_s: float) -> None:
         self.succeeded_s = max(self.succeeded_s, at_s)

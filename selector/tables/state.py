@@ -7,6 +7,7 @@ from selector.events import Completion, Started, Status
 from selector.policy import Policy, Target
 from selector.tables.affinity import AffinityTable, Warmth
 from selector.tables.deployments import DeploymentState, Feed, ModelState
+from selector.tables.estimators import Estimator
 from selector.tables.health import FAILURES, THROTTLES
 from selector.tables.latency import LatencyTable
 from selector.tables.leases import Finished, Lease, LeaseTable, lease_key
@@ -28,6 +29,7 @@ class Tables:
         self.sessions = SessionTable()
         self.models: dict[str, ModelState] = {}
         self.peer_inflight: Counter[Target] = Counter()
+        self.estimators: dict[str, Estimator] = {}
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
@@ -48,6 +50,10 @@ class Tables:
                 state.spec, state.latency, state.inflight = spec, view, 0
                 state.rewatch(self.now_s)
                 self.models[name].deployments[spec.name] = state
+        kinds = {
+            kind.__name__: kind for route in policy.all_routes() if (kind := route.ranker.estimator_kind)
+        }
+        self.estimators = {name: self.estimators.get(name) or kind() for name, kind in kinds.items()}
         for route in policy.all_routes():
             for candidate in route.candidates:
                 self.models[candidate.model.name].variants.add((candidate.effort, candidate.lora))
@@ -67,6 +73,8 @@ class Tables:
         if now_s > self.now_s:
             self.now_s = now_s
             self.latency.expire(now_s)
+            for estimator in self.estimators.values():
+                estimator.advance(now_s)
             if now_s >= self._leases_due_s:
                 self.expire_leases()
         return self.now_s
@@ -82,6 +90,8 @@ class Tables:
         taken = self.leases.take(key, lease)
         if taken and deployment is not None:
             deployment.pick(lease)
+            for estimator in self.estimators.values():
+                estimator.picked(key, lease, deployment)
         return taken
 
     def start(self, event: Started, partition: int) -> Outcome:
@@ -122,9 +132,18 @@ class Tables:
             deployment.report(
                 event, status, lease if lease and lease.target == target else None, at_s, self.now_s
             )
+            for estimator in self.estimators.values():
+                estimator.observe(key, event, status, deployment, at_s)
+        if lease is not None and lease.target is not target:
+            self._excuse(lease, deployment)
         if lease is not None and (lease.affinity_key or lease.session_key):
             self._follow_up(event, status, lease, target, at_s)
         return "applied" if known else "unmatched"
+
+    def _excuse(self, lease: Lease, called: DeploymentState | None) -> None:
+        """The caller went elsewhere, so the leased deployment owes no answer."""
+        if (leased := self.deployment(lease.target)) is not None and leased is not called:
+            leased.health.hear(answered=False)
 
     def _follow_up(
         self, event: Completion, status: Status, lease: Lease, target: Target, at_s: float

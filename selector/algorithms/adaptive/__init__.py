@@ -1,0 +1,146 @@
+"""`adaptive`: of the candidates likely to answer in time, the best value; else the least risky."""
+
+from collections.abc import Sequence
+from math import inf
+from operator import itemgetter
+from typing import Annotated, cast
+
+from pydantic import Field
+
+from selector.algorithms.adaptive.estimator import Forecasts
+from selector.algorithms.adaptive.speed import prompt_size
+from selector.algorithms.base import BaseRanker, Ranking
+from selector.config.section import Fraction, NonNegative, Section
+from selector.decision import Prediction
+from selector.query import Option, Query, Seat
+
+# Each call in flight makes a deployment look this much slower, so that near equals share a burst.
+_CROWDING = 0.02
+# A loser is measured again after between these times: the likelier a probe is to miss, the later.
+_PROBE_S = (10.0, 80.0)
+_PROBE_S_PER_RISK = 300.0
+_Target = Annotated[float, Field(ge=1, le=3_600_000)]
+# risk, latency to rank by, predicted TTFT, position in the pool, seat
+Row = tuple[float, float, float | None, int, Seat]
+
+
+class AdaptiveSettings(Section):
+    ttft_target_ms: _Target = 2000.0
+    tpot_target_ms: _Target | None = None
+    risk_tolerance: Fraction = 0.01
+    quality_weight: NonNegative = 1.0
+    cost_weight: NonNegative = 1.0
+
+
+class Adaptive(BaseRanker[AdaptiveSettings]):
+    settings_model = AdaptiveSettings
+    default_probe_rate = 0.04
+    estimator_kind = Forecasts
+
+    def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
+        forecasts = cast(Forecasts, query.estimators[Forecasts.__name__])
+        rows, stalest = self._predict(pool, query, forecasts)
+        values = self._values(pool, query)
+        bar = min(rows, key=itemgetter(0))[0] + self.settings.risk_tolerance
+        # The likely by value and then by latency; after them the rest, by risk.
+        rows.sort(key=lambda row: (-1 - values[row[3]], row[1]) if row[0] <= bar else (row[0], row[1]))
+        best: dict[int, Row] = {}
+        for row in rows:
+            best.setdefault(row[3], row)
+        scores = {
+            pool[i].label: 0.5 + values[i] / 2 if row[0] <= bar else (1 - row[0]) / 2
+            for i, row in best.items()
+        }
+        first = rows[0]
+        ranking = Ranking([pool[i] for i in best], scores, *self._explain(pool, best, values, bar))
+        ranking.favoured = [row[4] for row in rows if row[3] == first[3] and row[0] <= bar]
+        ranking.probe = None if stalest is None or stalest[1] is first[4] else stalest
+        ranking.plans_probes = True
+        shown = best.values() if query.request.explain or query.request.preview else (first,)
+        ranking.predictions = {pool[row[3]].label: _prediction(row, forecasts) for row in shown}
+        return ranking
+
+    def _predict(
+        self, pool: Sequence[Option], query: Query, forecasts: Forecasts
+    ) -> tuple[list[Row], tuple[Option, Seat] | None]:
+        """A row for each seat, and the seat that has waited longest for a probe."""
+        target_s, tpot_target_ms, now_s = (
+            self.settings.ttft_target_ms / 1000,
+            self.settings.tpot_target_ms,
+            query.now_s,
+        )
+        size, rows, stalest, latest_s = prompt_size(query.input_tokens), [], None, 0.0
+        for position, option in enumerate(pool):
+            for seat in option.seats:
+                state = seat.state
+                forecast = forecasts.by_deployment[state.label]
+                ttft_s, risk = forecast.predict(size, state.inflight, target_s, now_s)
+                if tpot_target_ms:
+                    risk += (1 - risk) * forecast.tpot_risk(tpot_target_ms)
+                latency_s = (ttft_s or target_s / 4) * (1 + _CROWDING * state.inflight)
+                rows.append((risk, latency_s, ttft_s, position, seat))
+                if (idle_s := now_s - forecast.sent_s) > _PROBE_S[0] or forecast.promising:
+                    late_s = (
+                        inf
+                        if forecast.promising
+                        else idle_s - min(_PROBE_S[1], _PROBE_S[0] + _PROBE_S_PER_RISK * risk)
+                    )
+                    # A probe into a queue that we know of would teach nothing.
+                    if late_s > latest_s and state.inflight < forecast.slots.points[3] and state.spec.weight:
+                        stalest, latest_s = (option, seat), late_s
+        return rows, stalest
+
+    def _values(self, pool: Sequence[Option], query: Query) -> list[float]:
+        """Quality and cost as one number in 0..1. A factor that is unknown for any candidate is left out."""
+        settings, values = self.settings, [0.0] * len(pool)
+        factors = (
+            (settings.quality_weight, [o.quality for o in pool], 1),
+            (settings.cost_weight, query.costs(pool), -1),
+        )
+        for weight, column, sign in factors:
+            if weight and None not in column:
+                known = cast(list[float], column)
+                worst, best = (min(known), max(known))[::sign]
+                if best != worst:
+                    slope = weight / (settings.quality_weight + settings.cost_weight) / (best - worst)
+                    values = [
+                        total + (value - worst) * slope for total, value in zip(values, known, strict=True)
+                    ]
+        return [(value * 1e9 + 0.5) // 1 / 1e9 for value in values]
+
+    def _explain(
+        self, pool: Sequence[Option], best: dict[int, Row], values: list[float], bar: float
+    ) -> tuple[str, str]:
+        risk, _, ttft_s, position, _ = next(iter(best.values()))
+        label, target = pool[position].label, f"{self.settings.ttft_target_ms:g} ms"
+        if ttft_s is None:
+            return (
+                "unmeasured",
+                f"{label} has no latency samples yet, and no other candidate is a safer choice.",
+            )
+        if risk > 0.2:
+            return (
+                "least_risk",
+                f"No candidate is safe to start within {target}; {label} has the best chance.",
+            )
+        top = values.index(max(values))
+        if values[top] > values[position]:
+            passed_over = f"{pool[top].label} is better value but has a {best[top][0]:.0%} risk"
+            return (
+                "likely_in_time",
+                f"{label} is likely to start within {target}; {passed_over} of a miss or a failure.",
+            )
+        rivals = sum(values[i] == values[position] and row[0] <= bar for i, row in best.items())
+        merit = "is predicted to be the quickest" if rivals > 1 else "is the best value"
+        return "likely_in_time", f"{label} {merit} of the candidates likely to start within {target}."
+
+
+def _prediction(row: Row, forecasts: Forecasts) -> Prediction:
+    risk, _, ttft_s, _, seat = row
+    prediction: Prediction = {"deployment": seat.state.spec.name, "risk": (risk * 1e4 + 0.5) // 1 / 1e4}
+    if ttft_s is not None:
+        prediction["ttft_ms"] = int(ttft_s * 1000 + 0.5)
+    points = forecasts.by_deployment[seat.state.label].slots.points
+    if points[-1] <= 1.5 * points[2]:
+        prediction["slots"] = int(points[4])
+    return prediction

@@ -1,0 +1,143 @@
+"""Predicts one deployment's TTFT for one request, and the risk that it misses a target."""
+
+from math import exp, inf, log
+from typing import NamedTuple
+
+from selector.algorithms.adaptive.slots import SlotBelief
+from selector.algorithms.adaptive.speed import Recent, Speed, prompt_size
+from selector.algorithms.adaptive.trouble import Trouble
+from selector.events import Completion
+
+_LEAST_TTFT_S = 0.001
+_GUESSED_HOLD_S = 5.0
+_GUESSED_DUE_S = 30.0
+_UNMEASURED_RISK = 0.05
+_ERROR_STEP = 0.03
+_ERROR_HALF_LIFE_S = 60.0
+# How often each kind of surprise happens when all is well.
+_STRAY = {"error": 0.01, "slow": 0.02, "overdue": 0.06}
+
+
+class Call(NamedTuple):
+    sent_s: float
+    ahead: int  # calls in flight when it was sent
+    size: float
+    output_budget: int
+    slow_s: float  # a TTFT above this is a surprise
+    slow_anyway: float  # the probability of that, from its queue and the usual tail
+
+
+class Forecast:
+    def __init__(self) -> None:
+        self.speed = Speed()
+        self.slots = SlotBelief()
+        self.trouble = Trouble()
+        self.hold_s: float | None = None
+        self.log_tpot_ms: float | None = None
+        # Seconds from first token to report: for each token of budget, and whole for calls without one.
+        self._writing = {True: Recent(64), False: Recent(64)}
+        self._errors = self._error_s = 0.0
+        self._refuses = 0.0
+        self.sent_s = -inf
+        # The last call went better than expected, which is worth following up at once.
+        self.promising = False
+
+    def predict(self, size: float, ahead: int, target_s: float, now_s: float) -> tuple[float | None, float]:
+        """The TTFT in seconds, None before any sample, and the probability of a failure or a miss."""
+        speed, slots = self.speed, self.slots
+        if speed.samples:
+            base_s = speed.base_s(size)
+            safe = 1 - speed.tail(log(target_s / base_s))
+        else:
+            base_s, safe = target_s / 4, 1 - _UNMEASURED_RISK
+        wait_s = 0.0
+        if ahead >= slots.points[0]:
+            slack_s = 0.0 if self._refuses > 0.5 else target_s - base_s
+            wait_s, risk = slots.queueing(ahead, self.hold_s or _GUESSED_HOLD_S, slack_s)
+            safe *= 1 - risk
+        if self._errors:
+            safe *= 1 - self._error_rate(now_s)
+        safe *= 1 - self.trouble.risk(now_s)
+        return base_s + wait_s if speed.samples else None, 1 - safe
+
+    def tpot_risk(self, target_ms: float) -> float:
+        if self.log_tpot_ms is None:
+            return 0.0
+        return 1 / (1 + exp(min(50.0, max(-50.0, 15 * (log(target_ms) - self.log_tpot_ms)))))
+
+    def begin(self, ahead: int, input_tokens: int, output_budget: int, now_s: float) -> tuple[Call, float]:
+        """The call, and the time at which it will be overdue."""
+        self.sent_s, self.promising = now_s, False
+        call = self.describe(ahead, input_tokens, output_budget, now_s)
+        writing = self._writing[output_budget > 0]
+        if len(writing.sorted) < 3:
+            return call, now_s + _GUESSED_DUE_S
+        return call, now_s + call.slow_s + 1.1 * writing.quantile(0.92) * (output_budget or 1)
+
+    def describe(self, ahead: int, input_tokens: int, output_budget: int, sent_s: float) -> Call:
+        size = prompt_size(input_tokens)
+        base_s = self.speed.base_s(size) if self.speed.samples else 1.0
+        slow_s = max(2.5 * base_s, base_s + 1.0)
+        _, queue_risk = self.slots.queueing(ahead, self.hold_s or _GUESSED_HOLD_S, slow_s - base_s)
+        tail = self.speed.tail(log(slow_s / base_s))
+        return Call(sent_s, ahead, size, output_budget, slow_s, queue_risk + tail)
+
+    def surprise(self, key: str, call: Call, kind: str) -> None:
+        self.trouble.note(
+            call.sent_s, key, True, _STRAY[kind] + (0.0 if kind == "error" else call.slow_anyway)
+        )
+
+    def failed(self, key: str, call: Call, refused: bool, at_s: float) -> None:
+        noise = self.trouble.probability(at_s)
+        self._errors = self._error_rate(at_s) * (1 - _ERROR_STEP) + _ERROR_STEP
+        self._error_s = max(at_s, self._error_s)
+        self.surprise(key, call, "error")
+        if refused:
+            self._refuses += (1 - self._refuses) * 0.4
+            self.slots.learn_refusal(call.ahead, noise, at_s)
+
+    def _error_rate(self, now_s: float) -> float:
+        fade: float = 0.5 ** (max(0.0, now_s - self._error_s) / _ERROR_HALF_LIFE_S)
+        return self._errors * fade
+
+    def succeeded(self, key: str, call: Call, event: Completion, at_s: float) -> None:
+        ttft_ms, tpot_ms, total_ms = event.latencies_ms()
+        doubt = self.trouble.probability(at_s)
+        self._errors = self._errors * (1 - _ERROR_STEP) if self._errors > 1e-4 else 0.0
+        if tpot_ms:
+            self.log_tpot_ms = (
+                log(tpot_ms) if self.log_tpot_ms is None else 0.8 * self.log_tpot_ms + 0.2 * log(tpot_ms)
+            )
+        ttft_s = max(_LEAST_TTFT_S, (ttft_ms or 0.0) / 1000)
+        writing_s = max(0.0, max(at_s - call.sent_s, (total_ms or 0.0) / 1000) - ttft_s)
+        self._writing[call.output_budget > 0].add(writing_s / (call.output_budget or 1))
+        was_slow = ttft_s > call.slow_s
+        if was_slow:
+            self.surprise(key, call, "slow")
+        else:
+            self.trouble.note(call.sent_s, key, False, _STRAY["slow"] + call.slow_anyway)
+        if ttft_ms is None:
+            return
+        base_s = self.speed.base_s(call.size) if self.speed.samples else ttft_s
+        if call.sent_s >= self.sent_s and (ttft_s < base_s / 2 or (doubt > 0.02 and not was_slow)):
+            self.promising = True
+        self._learn_timing(call, ttft_s, base_s, writing_s, doubt, at_s)
+
+    def _learn_timing(
+        self, call: Call, ttft_s: float, base_s: float, writing_s: float, doubt: float, at_s: float
+    ) -> None:
+        speed, held_s = self.speed, min(base_s, ttft_s) + writing_s
+        # Short calls are the first to be heard of, so the guess gives way to them only gradually.
+        before_s = self.hold_s or max(held_s, _GUESSED_HOLD_S)
+        self.hold_s = before_s + max(0.03, 1 / (speed.samples + 3)) * (held_s - before_s)
+        unqueued = 1.0
+        # Far below any likely limit an ordinary call says nothing about it, and the sums are saved.
+        if speed.samples and (call.ahead + 1 >= self.slots.points[0] or ttft_s > 2 * base_s):
+            noise = min(0.9, 0.02 + speed.tail(3 * speed.spread) + doubt / 2)
+            unqueued = self.slots.learn_wait(
+                call.ahead, ttft_s, base_s, speed.spread, self.hold_s, noise, at_s
+            )
+            if unqueued < 0.2:
+                self._refuses *= 0.6  # it made the call wait, and did not turn it away
+        if speed.learn(ttft_s, call.size, unqueued):
+            self.slots.forgive()

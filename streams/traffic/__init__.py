@@ -1,0 +1,1 @@
+"""Traffic outside the worker: traces, recordings, load tests and simulations."""
