@@ -153,7 +153,9 @@ class Completion(_Report):
 
 
 Event = Request | Started | Completion
-KINDS: Mapping[str, type[Event]] = {"request": Request, "started": Started, "completion": Completion}
+REQUESTS: Mapping[str, type[Event]] = {"request": Request}
+REPORTS: Mapping[str, type[Event]] = {"completion": Completion, "started": Started}
+KINDS = {**REQUESTS, **REPORTS}
 
 
 class InvalidEvent(ValueError):

@@ -17,6 +17,9 @@ from aiokafka import ConsumerRecord
 
 from selector import Completion, Decision, Engine, InvalidEvent, Request, Started, parse_event
 from selector.engine import DUPLICATE
+from selector.events import REPORTS, REQUESTS
+from selector.shadow import Shadow
+from streams.journal import Stamper
 from streams.outbox import Outbox, Parcels, Record
 from streams.progress import Progress
 from streams.settings import WorkerSettings
@@ -31,8 +34,6 @@ _UNMATCHED = (
     "%d completions have matched no lease on this worker. Unless those calls were routed elsewhere, they came on the "
     "wrong partition: Kafka clients hash keys differently, so send each to its decision's completion_partition."
 )
-_REQUESTS = {"request": Request}
-_REPORTS: dict[str, type[Completion | Started]] = {"completion": Completion, "started": Started}
 Records = Mapping[int, list[ConsumerRecord]]
 Finish = Callable[[], None]
 
@@ -53,11 +54,13 @@ class Agents:
         self.outbox = outbox
         self.tally = tally
         self.progress: dict[int, Progress] = {}
+        self.shadow: Shadow | None = None
         self._engine = engine
+        self._stamper = Stamper(engine.tables.latency.run_id, engine.seed)
         self._cluster = cluster = settings.cluster
         self._decisions_topic = cluster.topic("decisions")
         self._reply_globs = settings.reply_topics or (cluster.topic("replies*"),)
-        self._own_topics = {cluster.topic(kind) for kind in (*ALIGNED, "dead-letters", "fleet")}
+        self._own_topics = {cluster.topic(kind) for kind in (*ALIGNED, "dead-letters", "fleet", "shadow")}
 
     def register(self, app: App) -> None:
         for name, kind, handle in (
@@ -78,7 +81,7 @@ class Agents:
             for record in records:
                 if progress.answered and self._repeat(record, progress, replies):
                     continue
-                decision, reply_to = self._decide(record, now_s, journal)
+                decision, reply_to = self._decide(record, now_s, journal, replies)
                 if decision is None:
                     continue
                 counts[
@@ -88,7 +91,8 @@ class Agents:
                     decision["reason"],
                 ] += 1
                 # A repeated request gets its first decision again, byte for byte.
-                decision.setdefault("source", {"partition": partition, "offset": record.offset})
+                if "source" not in decision:
+                    decision["source"] = self._stamper.stamp(partition, record.offset)
                 answers.append(answer := (_key(record), orjson.dumps(decision), ()))
                 if reply_to is not None:
                     replies.setdefault((reply_to, partition), []).append(answer)
@@ -105,7 +109,7 @@ class Agents:
             return False
         request: Request | InvalidEvent
         try:
-            request = cast(Request, parse_event(record.value, _REQUESTS, Request))
+            request = cast(Request, parse_event(record.value, REQUESTS, Request))
         except InvalidEvent as fault:
             request = fault
         if request.request_id != orjson.loads(earlier)["request_id"]:
@@ -115,11 +119,11 @@ class Agents:
         return True
 
     def _decide(
-        self, record: ConsumerRecord, now_s: float, journal: Parcels
+        self, record: ConsumerRecord, now_s: float, journal: Parcels, replies: Parcels
     ) -> tuple[Decision | None, str | None]:
         engine = self._engine
         try:
-            request = cast(Request, parse_event(record.value, _REQUESTS, Request))
+            request = cast(Request, parse_event(record.value, REQUESTS, Request))
         except InvalidEvent as fault:
             self._dead_letter(record, fault.cause, str(fault), fault.request_id, journal)
             if fault.request_id is None:
@@ -135,6 +139,8 @@ class Agents:
             return engine.refuse(request.request_id, now_s, "invalid", cause, message), None
         try:
             decision = engine.route(request, now_s, partition=record.partition, sent=_sent_s(record))
+            if self.shadow and not request.preview and decision["reason"] != DUPLICATE:
+                self._follow(self.shadow, request, decision, record, replies)
         except Exception as error:
             message = self._own_fault(record, error, request.request_id, journal)
             decision = engine.refuse(request.request_id, now_s, "error", "internal_error", message)
@@ -143,6 +149,18 @@ class Agents:
             self.tally.repeats_dropped += 1
             return None, None
         return decision, request.reply_to
+
+    def _follow(
+        self, shadow: Shadow, request: Request, live: Decision, record: ConsumerRecord, replies: Parcels
+    ) -> None:
+        """Like a reply, a shadow decision is best effort: nothing about it may change the live one."""
+        try:
+            decision = shadow.route(request, live, record.partition, _sent_s(record))
+        except Exception as error:
+            log.error("The shadow policy failed with %s.", type(error).__name__)
+        else:
+            place = self._cluster.topic("shadow"), record.partition
+            replies.setdefault(place, []).append((_key(record), orjson.dumps(decision), ()))
 
     def learn(self, batch: Records, finish: Finish) -> None:
         now_s = time.time()
@@ -154,16 +172,19 @@ class Agents:
             progress.completions = records[-1].offset + 1
             for record in records:
                 try:
-                    event = cast(Completion | Started, parse_event(record.value, _REPORTS, Completion))
+                    event = cast(Completion | Started, parse_event(record.value, REPORTS, Completion))
                     sample = record.offset >= progress.sampled_until
                     counts[
                         observe(event, now_s, partition=partition, sent=_sent_s(record), sample=sample)
                     ] += 1
+                    if self.shadow:
+                        self.shadow.observe(event, partition, _sent_s(record))
                 except InvalidEvent as fault:
                     if record.offset >= progress.lettered_until:
                         self._dead_letter(record, fault.cause, str(fault), fault.request_id, journal)
                 except Exception as error:
                     self._own_fault(record, error, None, journal)
+            self._stamper.applied(partition, progress.completions, self._engine.tables.advance(now_s))
         if counts["unmatched"].bit_length() > unmatched_before.bit_length():
             log.warning(_UNMATCHED, counts["unmatched"])
         self.outbox.post(journal, {}, finish)

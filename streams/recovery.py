@@ -4,15 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-import orjson
 from aiokafka import TopicPartition
 
 from selector import Engine
 from selector.recovery import snapshot
 from streams.agents import Agents
 from streams.checkpoints import Manifest, Unusable, read_checkpoint, write_checkpoint
+from streams.journal import journalled
 from streams.log_reader import LogReader
 from streams.progress import Progress
 from streams.settings import WorkerSettings
@@ -110,7 +109,7 @@ class Recovery:
         async for records in reader.read(place, progress.decisions, held.stop):
             later = []
             for record in records:
-                if (found := _journalled(record.value)) is None:
+                if (found := journalled(record.value)) is None:
                     continue
                 offset, decision = found
                 if offset >= progress.requests:
@@ -180,17 +179,3 @@ class Recovery:
             process_partition=min(self._agents.progress),
             slot=progress.slot,
         )
-
-
-def _journalled(value: bytes | None) -> tuple[int, Any] | None:
-    """A decision and its request's offset. Anything else that was put on the topic is passed over."""
-    try:
-        decision = orjson.loads(value or b"")
-        offset = decision["source"]["offset"]
-    except (ValueError, KeyError, TypeError):
-        return None
-    return (
-        (offset, decision)
-        if {"request_id", "status", "time"} <= decision.keys() and isinstance(offset, int)
-        else None
-    )

@@ -1,33 +1,48 @@
 """Runs a file of events through the engine, with event time as the clock."""
 
-import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from selector import Decision, Engine, InvalidEvent, Request, parse_event
+from selector import Completion, Decision, Engine, InvalidEvent, Policy, Request, Started
+from selector.shadow import Comparison, Shadow
+from streams.traffic.recording import Entry
 
-log = logging.getLogger(__name__)
 
-
+@dataclass
 class Replay:
-    def __init__(self, engine: Engine, source: str) -> None:
-        self._engine = engine
-        self._source = source
-        self.bad_lines = 0
+    engine: Engine
+    # Told of each report after the engine has applied it.
+    on_report: Callable[[Completion | Started, int], None] | None = None
 
-    def decisions(self, lines: Iterable[bytes]) -> Iterator[Decision]:
-        engine = self._engine
-        for number, line in enumerate(lines, 1):
-            if not (line := line.removeprefix(b"\xef\xbb\xbf").strip()):
+    def decisions(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Decision]]:
+        engine = self.engine
+        for entry in entries:
+            event, place = entry
+            if isinstance(event, InvalidEvent):
+                yield (
+                    entry,
+                    engine.refuse(
+                        event.request_id or "", place.clock or 0.0, "invalid", event.cause, str(event)
+                    ),
+                )
                 continue
-            try:
-                event = parse_event(line)
-            except InvalidEvent as fault:
-                self.bad_lines += 1
-                log.error("%s:%d: %s", self._source, number, fault)
-                if fault.request_id is not None and fault.kind == "request":
-                    yield engine.refuse(fault.request_id, 0.0, "invalid", fault.cause, str(fault))
-                continue
+            # A recording says what the worker's clock read. Any other file has only the events' own times.
+            now_s = place.clock or event.time or 0.0
             if isinstance(event, Request):
-                yield engine.route(event, event.time or 0.0)
+                yield entry, engine.route(event, now_s, partition=place.partition)
             else:
-                engine.observe(event, event.time or 0.0)
+                engine.observe(event, now_s, partition=place.partition)
+                if self.on_report:
+                    self.on_report(event, place.partition)
+
+
+def compare(engine: Engine, other: Policy, entries: Iterable[Entry]) -> Iterator[dict[str, Any]]:
+    """Each decision that the other policy would change, and then a summary."""
+    shadow, comparison = Shadow(engine, other), Comparison(engine.policy, other)
+    for (event, place), before in Replay(engine, shadow.observe).decisions(entries):
+        if not isinstance(event, Request) or event.preview:
+            continue
+        if change := comparison.add(before, shadow.route(event, before, place.partition)):
+            yield change
+    yield comparison.summary()

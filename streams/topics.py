@@ -60,12 +60,18 @@ async def partition_counts(admin: AIOKafkaAdminClient, topics: Iterable[str]) ->
     return {each["topic"]: len(each["partitions"]) for each in described if each["partitions"]}
 
 
-async def prepare_topics(settings: WorkerSettings) -> int:
+async def prepare_topics(settings: WorkerSettings, more_kinds: Iterable[str] = ()) -> int:
     """Returns the number of partitions."""
     cluster = settings.cluster
     aligned = [cluster.topic(kind) for kind in ALIGNED]
     needed = [*aligned, cluster.topic("dead-letters")]
-    kinds = [*ALIGNED, "dead-letters", "replies", *(["fleet"] if settings.scope == "fleet" else [])]
+    kinds = [
+        *ALIGNED,
+        "dead-letters",
+        "replies",
+        *more_kinds,
+        *(["fleet"] if settings.scope == "fleet" else []),
+    ]
     async with connect(cluster) as admin:
         # Listed first, because describing a missing topic makes some brokers create it their own way.
         present = set(await admin.list_topics())

@@ -12,6 +12,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from selector import Engine, Policy
+from selector.shadow import Shadow
 from streams.agents import Agents, Tally
 from streams.errors import Failure
 from streams.fleet_feed import FleetFeed
@@ -31,7 +32,7 @@ _CLOSE_S = 1.5
 
 
 class Worker:
-    def __init__(self, policy: Policy, settings: WorkerSettings) -> None:
+    def __init__(self, policy: Policy, settings: WorkerSettings, shadow: Policy | None = None) -> None:
         self.settings = settings
         self.engine = Engine(
             policy, seed=settings.seed, worker=settings.worker_id, run_id=secrets.token_hex(6)
@@ -39,6 +40,8 @@ class Worker:
         self.app = App(self)
         self.tally = Tally()
         self.agents = Agents(settings, self.engine, self._new_outbox(), self.tally)
+        if shadow is not None:
+            self.agents.shadow = Shadow(self.engine, shadow)
         self.agents.register(self.app)
         self._recovery = Recovery(settings, self.engine, self.agents)
         self._feed = None
@@ -91,7 +94,7 @@ class Worker:
             raise self.error
 
     async def _serve(self, address: str) -> None:
-        self._partition_count = await prepare_topics(self.settings)
+        self._partition_count = await prepare_topics(self.settings, ["shadow"] if self.agents.shadow else [])
         log.info(
             "Worker %s has policy %s and listens on %s",
             self.settings.worker_id,
@@ -153,6 +156,8 @@ class Worker:
             # At once, so that there is always a checkpoint that says where the journal's tail begins.
             await self._recovery.save(self.app.consumer.commit)
         self.engine.own(partitions)
+        if self.agents.shadow:
+            self.agents.shadow.engine.own(partitions)
         self._checkpointing = self.spawn(self._checkpoint_regularly())
         log.info("Serving partitions %s.", sorted(partitions))
         return {

@@ -99,6 +99,7 @@ class Rig:
         self.producer = Producer(
             self.client | {"linger.ms": 2, "message.max.bytes": 5_000_000, "enable.idempotence": True}
         )
+        self.flags = ["--broker", broker, "--topic-prefix", self.prefix]
         self.workers = []
         self._readers = {}
 

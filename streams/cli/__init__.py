@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from streams.cli import config, demo, replay, run
+from streams.cli import config, demo, load, record, replay, run, simulate
 from streams.errors import Failure
 
 
@@ -18,7 +18,15 @@ def cli() -> None:
     """
 
 
-for command in (demo.demo, run.run, config.config, replay.replay):
+for command in (
+    demo.demo,
+    run.run,
+    config.config,
+    replay.replay,
+    record.record,
+    load.load,
+    simulate.simulate,
+):
     cli.add_command(command)
 
 

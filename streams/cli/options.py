@@ -1,6 +1,9 @@
 """Options that several commands share. Each is also an environment variable, `SELECTOR_…`."""
 
+import re
+import time
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +37,24 @@ def topic_name(text: str) -> str:
     return text
 
 
+def moment(text: str) -> float:
+    """Epoch seconds, from those, RFC 3339, or an age such as 15m."""
+    if age := re.fullmatch(r"-?(\d+(?:\.\d+)?)([smhd])", text):
+        return time.time() - float(age[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[age[2]]
+    if re.fullmatch(r"\d{1,10}(\.\d+)?", text):
+        return float(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        raise click.BadParameter(
+            "should be an age such as 15m, a time such as 2026-01-15T09:00:00Z, or epoch seconds"
+        ) from None
+
+
+since = click.option(
+    "--since", type=moment, metavar="TIME", help="An age such as 15m, or RFC 3339.  [default: the beginning]"
+)
+until = click.option("--until", type=moment, metavar="TIME", help="As --since.  [default: now]")
 config_file = option("--config", type=FILE, required=True, help="The routing policy, a YAML file.")
 seed = option("--seed", type=int, default=0, help="Seeds every random choice.")
 broker = option(

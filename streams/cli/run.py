@@ -55,13 +55,21 @@ from streams.cli.options import option
     metavar="SECONDS",
     help="How long a silent worker keeps its partitions.",
 )
+@option(
+    "--shadow",
+    type=options.FILE,
+    metavar="OTHER.yaml",
+    help="Also route by this policy, to PREFIX.shadow, with no effect.",
+)
 @options.seed
-def run(config: Path, worker_id: str | None, **settings: Any) -> None:
+def run(config: Path, shadow: Path | None, worker_id: str | None, **settings: Any) -> None:
     """Run a worker. It creates any missing topics, and reloads the policy on SIGHUP or when the file changes."""
     from streams.process import run_until_signal
     from streams.settings import WorkerSettings
 
     logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     run_until_signal(
-        config, WorkerSettings(worker_id=worker_id or f"{socket.gethostname()}-{os.getpid()}", **settings)
+        config,
+        shadow,
+        WorkerSettings(worker_id=worker_id or f"{socket.gethostname()}-{os.getpid()}", **settings),
     )

@@ -15,7 +15,7 @@ from selector.status import status_of
 from streams.demo.platform import PHASES, Platform
 from streams.embedded import FETCH_WAIT_MS, embedded_broker
 from streams.errors import Failure
-from streams.process import run_loop
+from streams.loop import run_loop
 from streams.settings import Cluster, WorkerSettings
 from streams.topics import prepare_topics
 from streams.web.server import serve_http

@@ -55,6 +55,8 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         ranking = Ranking([pool[i] for i in best], scores, *self._explain(pool, best, values, bar))
         ranking.favoured = [row[4] for row in rows if row[3] == first[3] and row[0] <= bar]
         ranking.probe = None if stalest is None or stalest[1] is first[4] else stalest
+        if ranking.probe is None and values[first[3]] < max(values):
+            ranking.probe = self._stretch(pool, best[values.index(max(values))], bar, query, forecasts)
         ranking.plans_probes = True
         shown = best.values() if query.request.explain or query.request.preview else (first,)
         ranking.predictions = {pool[row[3]].label: _prediction(row, forecasts) for row in shown}
@@ -89,6 +91,17 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                     if late_s > latest_s and state.inflight < forecast.slots.points[3] and state.spec.weight:
                         stalest, latest_s = (option, seat), late_s
         return rows, stalest
+
+    def _stretch(
+        self, pool: Sequence[Option], row: Row, bar: float, query: Query, forecasts: Forecasts
+    ) -> tuple[Option, Seat] | None:
+        """A probe for a better value that lost only because it has never been tried with this many calls."""
+        _, _, _, position, seat = row
+        forecast, target_s = forecasts.by_deployment[seat.state.label], self.settings.ttft_target_ms / 1000
+        if not 0 < seat.state.inflight < forecast.slots.points[4]:
+            return None
+        _, idle_risk = forecast.predict(prompt_size(query.input_tokens), 0, target_s, query.now_s)
+        return (pool[position], seat) if idle_risk <= bar else None
 
     def _values(self, pool: Sequence[Option], query: Query) -> list[float]:
         """Quality and cost as one number in 0..1. A factor that is unknown for any candidate is left out."""

@@ -1,0 +1,62 @@
+"""Tables and files for results. Users' names are always shown as text, never read as markup."""
+
+import gzip
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from streams.errors import BadInput
+
+
+def printable(value: object) -> str:
+    """Control characters could move the cursor or forge a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(
+        box=box.SIMPLE_HEAD,
+        title=title and Text(printable(title)),
+        title_justify="left",
+        pad_edge=False,
+        show_edge=False,
+    )
+    for name in header:
+        table.add_column(Text(printable(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(highlight=False)
+    (console if console.is_terminal else Console(highlight=False, width=200)).print(table, "")
+
+
+def print_json(value: Any) -> None:
+    import orjson
+
+    click.echo(orjson.dumps(value))
+
+
+@contextmanager
+def open_output(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    """An earlier file of that name stays until the new one is whole. `-` is standard output."""
+    if str(path) == "-":
+        yield click.get_binary_stream("stdout")
+        return
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        file = partial.open("wb")
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+    try:
+        with file, gzip.GzipFile("", "wb", 6, file) if path.suffix == ".gz" else file as out:
+            yield out
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,42 @@
+"""`selector record`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streams.cli import options
+from streams.cli.connection import with_cluster
+from streams.cli.output import open_output
+
+if TYPE_CHECKING:
+    from streams.settings import Cluster
+
+
+@click.command()
+@with_cluster
+@click.option(
+    "--output", "-o", type=options.FILE, default="-", help="The file to write; gzipped if it ends in .gz."
+)
+@options.since
+@options.until
+@click.option(
+    "--prompts",
+    is_flag=True,
+    help="Keep messages, prompts and tools. Without it, only what routing takes from them.",
+)
+def record(cluster: "Cluster", output: Path, since: float | None, until: float | None, prompts: bool) -> None:
+    """Save requests, completions and decisions as JSON Lines, for replay and load tests."""
+    from streams.loop import run_loop
+    from streams.traffic.record import Recorder, encode
+
+    recorder = Recorder(cluster, since, until, prompts)
+
+    async def main() -> None:
+        with open_output(output) as out:
+            async for line in recorder.lines():
+                out.write(encode(line))
+
+    run_loop(main())
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in recorder.counts.items())
+    click.echo(f"Recorded {counts or 'nothing: that stretch of the topics is empty'}.", err=True)

@@ -1,0 +1,63 @@
+"""`selector simulate`"""
+
+from pathlib import Path
+
+import click
+
+from streams.cli import options
+from streams.cli.output import open_output, print_json, print_table
+from streams.errors import BadInput
+
+
+@click.command()
+@click.argument("scenario_file", metavar="SCENARIO", type=options.FILE)
+@click.option(
+    "--config",
+    "configs",
+    type=options.FILE,
+    multiple=True,
+    help="A policy to run, in place of the scenario's. Repeat to compare.",
+)
+@click.option("--seed", type=int, default=0, help="The same seed gives the same result.")
+@click.option(
+    "--baselines/--no-baselines", default=True, help="Also run three simple routers and an all-seeing one."
+)
+@click.option(
+    "--report", "-o", type=options.FILE, default="simulation.html", help="Where to write the HTML report."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+def simulate(
+    scenario_file: Path, configs: tuple[Path, ...], seed: int, baselines: bool, report: Path, as_json: bool
+) -> None:
+    """Run policies against simulated providers, with queues and incidents, in virtual time."""
+    from selector import ConfigError
+    from selector.simulation.scenario import load_scenario
+    from streams.files import read_bytes, read_policy
+    from streams.traffic import report as html
+    from streams.traffic.simulate import arrivals_of, results, samples_of
+
+    folder = scenario_file.parent
+    try:
+        scenario = load_scenario(read_bytes(scenario_file), str(scenario_file))
+        paths = configs or [folder / name for name in scenario.policies]
+        if not paths:
+            raise click.UsageError("Name a policy with --config, or under `policies` in the scenario.")
+        are_distinct = len({path.stem for path in paths}) == len(paths)
+        policies = {path.stem if are_distinct else str(path): read_policy(path) for path in paths}
+        samples, arrivals = samples_of(scenario, folder), arrivals_of(scenario, folder, seed)
+        click.echo(f"Simulating {len(arrivals):,} requests for each router.", err=True)
+        outcomes = list(results(scenario, policies, samples, arrivals, seed, baselines))
+    except ConfigError as error:
+        raise BadInput(str(error)) from None
+    summaries = [outcome.summary() for outcome in outcomes]
+    if as_json:
+        print_json(summaries)
+    else:
+        print_table(
+            [title for title, _ in html.COLUMNS.values()],
+            map(html.cells, summaries),
+            f"{scenario.name} (simulated)",
+        )
+    with open_output(report) as out:
+        out.write(html.report(scenario, outcomes, seed).encode())
+    click.echo(f"Wrote {report}", err=True)

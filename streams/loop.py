@@ -1,0 +1,25 @@
+"""Runs a command's coroutine."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import uvloop
+from aiokafka.errors import KafkaError
+
+from streams.errors import Failure
+
+T = TypeVar("T")
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    """Unlike `asyncio.run`, this does not wait for leftover tasks: without a broker they never end."""
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        return loop.run_until_complete(main)
+    except KafkaError as error:
+        raise Failure(f"Kafka failed: {error}") from None
+    finally:
+        logging.getLogger("asyncio").setLevel(logging.CRITICAL)

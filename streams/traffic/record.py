@@ -1,0 +1,182 @@
+"""Writes a stretch of the topics as one file, in the order in which the workers took the records.
+
+Each decision says where its request lay and which completions its worker had applied, so the decisions
+lead, and the other two topics are read up to wherever each one points.
+"""
+
+import heapq
+from collections import Counter, deque
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from math import inf
+from typing import Any, cast
+
+import orjson
+from aiokafka import ConsumerRecord, TopicPartition
+
+from selector import Completion, InvalidEvent, Request, parse_event
+from selector.content import continuation_of, estimate_input_tokens, needed_capabilities
+from selector.events import REPORTS, REQUESTS
+from streams.journal import journalled
+from streams.log_reader import LogReader, places_of
+from streams.settings import Cluster
+from streams.traffic.recording import RECORDING_VERSION
+
+_PROMPT_FIELDS = ("messages", "prompt", "tools", "response_format", "embedding")
+Line = dict[str, Any]
+
+
+class Cursor:
+    def __init__(self, reader: LogReader, place: TopicPartition, offsets: range) -> None:
+        self._reader, self._place = reader, place
+        self._next, self._end = offsets.start, offsets.stop
+        self._held: deque[ConsumerRecord] = deque()
+
+    async def peek(self) -> ConsumerRecord | None:
+        if not self._held and self._next < self._end:
+            async with aclosing(
+                self._reader.read(self._place, self._next, self._end, batch=20_000)
+            ) as batches:
+                self._held.extend(await anext(batches, []))
+            self._next = self._held[-1].offset + 1 if self._held else self._end
+        return self._held[0] if self._held else None
+
+    async def before(self, offset: float) -> AsyncIterator[ConsumerRecord]:
+        while (record := await self.peek()) is not None and record.offset < offset:
+            yield self._held.popleft()
+
+    async def pop(self) -> ConsumerRecord | None:
+        return self._held.popleft() if await self.peek() else None
+
+
+async def by_time(cursors: list[Cursor]) -> AsyncIterator[ConsumerRecord]:
+    heads = [(record.timestamp, n) for n, cursor in enumerate(cursors) if (record := await cursor.peek())]
+    heapq.heapify(heads)
+    while heads:
+        _, n = heapq.heappop(heads)
+        yield await cursors[n].pop()
+        if record := await cursors[n].peek():
+            heapq.heappush(heads, (record.timestamp, n))
+
+
+class Recorder:
+    def __init__(self, cluster: Cluster, since_s: float | None, until_s: float | None, prompts: bool) -> None:
+        self._cluster = cluster
+        self._range = since_s, until_s
+        self._prompts = prompts
+        self.counts: Counter[str] = Counter()
+
+    async def lines(self) -> AsyncIterator[Line]:
+        kinds = ("decisions", "requests", "completions")
+        places = {kind: await places_of(self._cluster, self._cluster.topic(kind)) for kind in kinds}
+        async with self._cluster.consumer(fetch_max_wait_ms=5) as consumer:
+            reader = LogReader(consumer)
+            offsets = await reader.between(
+                [place for each in places.values() for place in each], *self._range
+            )
+            decisions, requests, reports = (
+                [Cursor(reader, place, offsets[place]) for place in places[kind]] for kind in kinds
+            )
+            header = {"type": "recording", "version": RECORDING_VERSION, "prompts": self._prompts, "seed": 0}
+            async for partition, decision in _in_worker_order(decisions):
+                source = decision["source"]
+                if header:
+                    yield header | {"seed": source.get("seed", 0)}
+                    header = {}
+                for applied_partition, end, clock_s in source.get("applied", ()):
+                    async for record in reports[applied_partition].before(end):
+                        for line in self._report(record, clock_s):
+                            yield line
+                async for record in requests[partition].before(source["offset"] + 1):
+                    for line in self._request(
+                        record, decision if record.offset == source["offset"] else None
+                    ):
+                        yield line
+                self.counts["decisions"] += 1
+                yield decision
+            if header:
+                yield header
+            async for record in by_time(requests + reports):
+                is_request = record.topic == self._cluster.topic("requests")
+                for line in self._request(record, None) if is_request else self._report(record, None):
+                    yield line
+
+    def _request(self, record: ConsumerRecord, decision: Line | None) -> list[Line]:
+        clock_s = decision["time"] if decision else None
+        try:
+            request = cast(Request, parse_event(record.value, REQUESTS, Request))
+        except InvalidEvent as fault:
+            if fault.request_id is None:
+                self.counts["unreadable records, left out"] += 1
+                return []
+            line = self._line("request", {"request_id": fault.request_id}, record, clock_s)
+            line["recorded"]["refused"] = fault.cause, str(fault)
+            return [line]
+        fields = request.model_dump(exclude_none=True)
+        if not self._prompts:
+            fields = {name: value for name, value in fields.items() if name not in _PROMPT_FIELDS} | _derived(
+                request, decision
+            )
+        line = self._line("request", fields, record, clock_s)
+        if decision and decision.get("reason") == "reply_topic_not_allowed":
+            line["recorded"]["refused"] = decision["reason"], decision["message"]
+        return [line]
+
+    def _report(self, record: ConsumerRecord, clock_s: float | None) -> list[Line]:
+        try:
+            event = parse_event(record.value, REPORTS, Completion)
+        except InvalidEvent:
+            self.counts["unreadable records, left out"] += 1
+            return []
+        fields = event.model_dump(exclude_none=True)
+        if "headers" in fields:  # the others can be cookies and keys
+            wanted = (
+                name
+                for name in fields["headers"]
+                if "ratelimit" in name.lower() or name.lower().startswith("retry")
+            )
+            fields["headers"] = {name: fields["headers"][name] for name in wanted}
+        return [self._line(type(event).__name__.lower(), fields, record, clock_s)]
+
+    def _line(self, kind: str, fields: Line, record: ConsumerRecord, clock_s: float | None) -> Line:
+        self.counts["requests" if kind == "request" else "reports"] += 1
+        recorded = {"partition": record.partition, "offset": record.offset} | (
+            {"clock": clock_s} if clock_s else {}
+        )
+        return {"type": kind, "time": record.timestamp / 1000, **fields, "recorded": recorded}
+
+
+def _derived(request: Request, decision: Line | None) -> Line:
+    """What the engine takes from a prompt, so that the request routes the same without it."""
+    derived: Line = {}
+    if request.input_tokens is None and (tokens := estimate_input_tokens(request)):
+        derived["input_tokens"] = tokens
+    if needed := needed_capabilities(request):
+        derived["capabilities"] = sorted(needed)
+    if (continuation := continuation_of(request)) != "portable":
+        derived["continuation"] = continuation
+    return derived
+
+
+async def _in_worker_order(cursors: list[Cursor]) -> AsyncIterator[tuple[int, Line]]:
+    heads: list[tuple[float, float, int, Line]] = []
+
+    async def advance(partition: int) -> None:
+        while record := await cursors[partition].pop():
+            if found := journalled(record.value):
+                decision = found[1]
+                heapq.heappush(
+                    heads, (decision["time"], decision["source"].get("sequence", inf), partition, decision)
+                )
+                return
+
+    for partition in range(len(cursors)):
+        await advance(partition)
+    while heads:
+        _, _, partition, decision = heapq.heappop(heads)
+        yield partition, decision
+        await advance(partition)
+
+
+def encode(line: Line) -> bytes:
+    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
