@@ -27,4 +27,6 @@ $(BIN)/pip:
 
 .venv/.tools: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# Only for its model catalogue, which one test checks our index scores against.
+	-$(BIN)/pip install --quiet --no-deps --upgrade --target .cache/vllm-sr vllm-sr==0.4.0
 	touch $@ .venv/.product

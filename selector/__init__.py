@@ -3,6 +3,7 @@
 The names below are the whole public API of this package.
 """
 
+from selector.config.catalog import load_catalog
 from selector.config.faults import ConfigError
 from selector.config.load import load_policy
 from selector.decision import Decision
@@ -19,6 +20,7 @@ __all__ = [
     "Policy",
     "Request",
     "Started",
+    "load_catalog",
     "load_policy",
     "parse_event",
 ]

@@ -94,7 +94,12 @@ class Decision(Choice, total=False):
     degraded: Required[bool]
     policy_version: Required[str]
     telemetry: Required[Telemetry]
+    recipe: str
     route: str
+    signals: dict[str, bool | dict[str, Any]]
+    unknown_signals: list[str]
+    max_output_tokens: int
+    response: str
     algorithm: str
     deployment_reason: str
     retry_after_ms: int

@@ -37,6 +37,32 @@ def _epoch_s(value: float | str) -> float:
     return value
 
 
+def _is_result(result: Any) -> bool:
+    if not isinstance(result, dict):
+        return result is None or (isinstance(result, int | float) and abs(result) < 1e15)
+    numbers = (result.get(name) for name in ("confidence", "score", "value"))
+    return isinstance(result.get("matched"), bool | None) and all(
+        not isinstance(n, dict) and _is_result(n) for n in numbers
+    )
+
+
+def _check_signals(signals: dict[str, Any]) -> dict[str, Any]:
+    for key, given in signals.items():
+        if ":" in key:
+            is_fine = _is_result(given)
+        elif isinstance(given, dict):
+            is_fine = all(map(_is_result, given.values()))
+        else:
+            is_fine = given is None or all(
+                isinstance(name, str) for name in (given if isinstance(given, list) else [given])
+            )
+        if not is_fine:
+            raise PydanticCustomError(
+                "signals", "should map a type to names or to results by name, or type:name to a result"
+            )
+    return signals
+
+
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Names = Annotated[tuple[Name, ...], Field(max_length=256, strict=False)]
 Millis = Annotated[float, Field(ge=0, le=30 * _DAY_MS)]
@@ -102,6 +128,11 @@ class Request(_Event):
     conversation_id: Name | None = None
     continuation: Literal["portable", "tool_loop", "nonportable"] | None = None
     prefix_key: str | None = Field(None, max_length=4096, repr=False)
+    user_id: Name | None = None
+    user_groups: Names | None = None
+    tool_choice: str | dict[str, Any] | None = Field(None, repr=False)
+    metadata: dict[str, Any] | None = Field(None, repr=False)
+    signals: Annotated[dict[str, Any], Field(max_length=4096), AfterValidator(_check_signals)] | None = None
     deadline_ms: Millis | None = None
     preview: bool | None = None
     explain: bool | None = None

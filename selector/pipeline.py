@@ -14,14 +14,15 @@ from selector.stages.availability import available, retry_after_ms
 from selector.stages.constraints import Constraints, Pool, require_enough
 from selector.stages.placement import fallback_chain, place
 from selector.stages.probing import Prober
-from selector.stages.routing import Router
+from selector.stages.routing import Router, edited
 from selector.tables.affinity import opaque
-from selector.tables.leases import Lease
+from selector.tables.leases import Finished, Lease
 from selector.tables.sessions import Session
 from selector.tables.state import Tables
 
 _ORIGINS = {
     "pinned": "The request pins {}.",
+    "route_action": "The route's action sends it to {}.",
     "default_model": "No route chose a model, so the default model {} is taken.",
 }
 
@@ -38,7 +39,16 @@ class Pipeline:
     def select(self, request: Request, key: str, partition: int, decision: Decision) -> None:
         """Fill in the decision stage by stage, so that a Refusal leaves the evidence found so far."""
         route = self._router.find(request, decision)
-        query = self._query(route, request)
+        if route.fixed_response is not None:
+            decision["reason"], decision["message"] = (
+                "fast_response",
+                "The route answers by itself, with no model.",
+            )
+            decision["response"] = route.fixed_response
+            if not request.preview:
+                self._tables.leases.decline(key, Finished(None, partition, self._tables.now_s, True, False))
+            return
+        query = self._query(route, edited(request, route.edits, decision) if route.edits else request)
 
         pool = self._constraints.apply(route, query)
         decision["rejected"] = pool.rejected
@@ -85,6 +95,8 @@ class Pipeline:
             tokens = estimate_input_tokens(request)
         budget = request.max_output_tokens
         priced = (route.ranker.expected_output_tokens or 0) if budget is None else budget
+        if budget is None and route.edits and route.edits.budget_is_automatic:
+            budget = 1  # it will be whatever the model has room for, so there must be some
         query = Query(
             request, self._tables.now_s, self._seed, tokens, budget, priced, self._tables.estimators
         )

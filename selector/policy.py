@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from selector.algorithms.base import Ranker
+    from selector.signals.rules import Condition
+
+Origin = Literal["pinned", "default_model", "route_action"]
 
 
 class Target(NamedTuple):
@@ -86,6 +89,7 @@ class Candidate:
     lora: str | None = None
     use_reasoning: bool = False
     evidence: Evidence | None = None
+    domain_score: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +122,17 @@ class Protection:
     stability: float
 
 
+@dataclass(frozen=True, slots=True)
+class Edits:
+    """What a route's plugins would do to a request before a model saw it."""
+
+    dropped: tuple[str, ...] = ()
+    default_budget: int | None = None
+    budget_is_automatic: bool = False
+    budget_limit: int | None = None
+    added_tokens: int = 0
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Route:
     name: str | None
@@ -131,9 +146,25 @@ class Route:
     protection: Protection | None = None
     recipe: str = "default"
     priority: int = 0
-    unconditional: bool = True
+    tier: int = 0
+    condition: "Condition | None" = None  # None matches every request
+    edits: Edits | None = None
+    fixed_response: str | None = None
+    cannot_run: tuple[str, str] | None = None  # reason and message
     # Set on routes that were not chosen on merit, so that the decision says how it came about.
-    origin: Literal["pinned", "default_model"] | None = None
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Recipe:
+    name: str
+    routes: Mapping[str, Route]  # by falling priority, and then by name
+    default_route: Route | None
+    thresholds: Mapping[str, float]
+    by_confidence: bool
+    has_tiers: bool
+    # Once a route matches, those of lower priority need not be tested.
+    priority_decides: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,16 +182,18 @@ class Policy:
 
     version: str
     models: Mapping[str, Model]
-    routes: Mapping[str, Route]
+    recipes: Mapping[str, Recipe]
+    entry_names: Mapping[str, str]  # a model name to the recipe that it reaches
     pinned: Mapping[str, Route]
-    default_route: Route | None
-    auto_names: frozenset[str]
     telemetry: TelemetrySettings
     warnings: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
 
     def all_routes(self) -> Iterable[Route]:
-        return self.routes.values()
+        return (route for recipe in self.recipes.values() for route in recipe.routes.values())
 
     def with_routes(self, change: Callable[[Route], Route]) -> "Policy":
-        return replace(self, routes={name: change(route) for name, route in self.routes.items()})
+        def changed(recipe: Recipe) -> Recipe:
+            return replace(recipe, routes={name: change(route) for name, route in recipe.routes.items()})
+
+        return replace(self, recipes={name: changed(recipe) for name, recipe in self.recipes.items()})

@@ -43,10 +43,23 @@ class Unusable(Exception):
     """A checkpoint that is corrupt, or was written by a later release."""
 
 
+class Body:
+    """Compresses lines as they come, so that a large checkpoint is never held whole."""
+
+    def __init__(self) -> None:
+        self._packer = zlib.compressobj(1)
+        self._pieces: list[bytes] = []
+
+    def add(self, line: bytes) -> None:
+        self._pieces.append(self._packer.compress(line))
+
+    def packed(self) -> bytes:
+        return b"".join([*self._pieces, self._packer.flush()])
+
+
 async def write_checkpoint(
-    producer: AIOKafkaProducer, place: TopicPartition, manifest: Manifest, body: bytes
+    producer: AIOKafkaProducer, place: TopicPartition, manifest: Manifest, packed: bytes
 ) -> None:
-    packed = await asyncio.to_thread(zlib.compress, body, 1)
     sent = [
         await producer.send(
             place.topic, packed[start : start + CHUNK_BYTES], _chunk_key(manifest, n), place.partition

@@ -6,17 +6,19 @@ import signal
 from pathlib import Path
 
 from streams import reload
-from streams.files import read_policy
+from streams.files import PolicyReader
 from streams.loop import run_loop
 from streams.settings import WorkerSettings
 from streams.web.server import serve_http
 from streams.worker import Worker
 
 
-def run_until_signal(config: Path, shadow: Path | None, settings: WorkerSettings) -> None:
-    loaded, policy = reload.stamp(config), read_policy(config)
+def run_until_signal(
+    reader: PolicyReader, config: Path, shadow: Path | None, settings: WorkerSettings
+) -> None:
+    loaded, policy = reload.stamp(config), reader.read(config)
 
-    shadow_policy = read_policy(shadow) if shadow else None
+    shadow_policy = reader.read(shadow) if shadow else None
 
     async def main() -> None:
         worker = Worker(policy, settings, shadow_policy)
@@ -24,7 +26,7 @@ def run_until_signal(config: Path, shadow: Path | None, settings: WorkerSettings
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)
         asked = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
-        worker.spawn(reload.follow(config, loaded, worker, asked))
+        worker.spawn(reload.follow(reader, config, loaded, worker, asked))
         # The tables hold few cycles and many objects, and a full collection would stall every answer.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)

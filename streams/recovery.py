@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from selector import Engine
 from selector.recovery import snapshot
 from streams.agents import Agents
-from streams.checkpoints import Manifest, Unusable, read_checkpoint, write_checkpoint
+from streams.checkpoints import Body, Manifest, Unusable, read_checkpoint, write_checkpoint
 from streams.journal import journalled
 from streams.log_reader import LogReader
 from streams.progress import Progress
@@ -149,18 +149,18 @@ class Recovery:
             await outbox.flush()
             if not await commit():
                 return
-            bodies: dict[int, list[bytes]] = {partition: [] for partition in marks}
+            bodies = {partition: Body() for partition in marks}
             for partition, line in state.partition_lines():
-                bodies[partition].append(line)
+                bodies[partition].add(line)
                 await asyncio.sleep(0.001)  # answers go first
             for line in state.process_lines():
-                bodies[min(marks)].append(line)
+                bodies[min(marks)].add(line)
                 await asyncio.sleep(0)
             # The digests go last: a crash in between then loses a few samples, and counts none twice.
             for partition in sorted(marks, reverse=True):
                 place = self._place("checkpoints", partition)
                 await write_checkpoint(
-                    outbox.checkpoints, place, manifests[partition], b"".join(bodies.pop(partition))
+                    outbox.checkpoints, place, manifests[partition], bodies.pop(partition).packed()
                 )
                 progress[partition].slot = 1 if manifests[partition].slot == 0 else 0
             self._saved = marks

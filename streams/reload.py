@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from streams.errors import BadInput
-from streams.files import read_policy
+from streams.files import PolicyReader
 from streams.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,9 @@ def stamp(path: Path) -> object:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-async def follow(path: Path, loaded: object, worker: Worker, asked: asyncio.Event) -> None:
+async def follow(
+    reader: PolicyReader, path: Path, loaded: object, worker: Worker, asked: asyncio.Event
+) -> None:
     """Reload when `asked`, and when the file has changed and then held still, so as not to read half of it."""
     seen = loaded
     while True:
@@ -35,7 +37,7 @@ async def follow(path: Path, loaded: object, worker: Worker, asked: asyncio.Even
         asked.clear()
         loaded = seen
         try:
-            policy = await asyncio.to_thread(read_policy, path)
+            policy = await asyncio.to_thread(reader.read, path)
         except BadInput as problem:
             worker.reload_error = str(problem)
             log.error(

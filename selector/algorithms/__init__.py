@@ -12,3 +12,5 @@ ALGORITHMS: dict[str, type[Ranker]] = {
     "multi_factor": MultiFactor,
     "adaptive": Adaptive,
 }
+# Types that the format has and this release lacks. A route of one loads, warns and answers `unavailable`.
+UNBUILT = "router_dc hybrid automix gmtrouter prompt knn kmeans svm mlp confidence ratings remom fusion workflows elo rl_driven"

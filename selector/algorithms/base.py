@@ -63,6 +63,10 @@ class BaseRanker(Generic[SettingsT]):
         """Rules that span several settings, as (path inside the block, what is wrong)."""
         return iter(())
 
+    def warnings(self) -> Iterator[tuple[KeyPath, str]]:
+        """Settings that are valid but are a trap once there are several candidates."""
+        return iter(())
+
     def is_unmeasured(self, option: Option) -> bool:
         """Whether the algorithm cannot rank this option until it has been tried."""
         return False

@@ -1,4 +1,4 @@
-"""`static`: the declared order is the policy."""
+"""`static`: the declared order is the policy, unless a domain of the route's name scores the models."""
 
 from collections.abc import Sequence
 
@@ -9,5 +9,13 @@ from selector.query import Option, Query
 
 class Static(BaseRanker[Section]):
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
-        scores = {option.label: 1.0 for option in pool}
-        return Ranking(pool, scores, "declared_order", f"{pool[0].label} is the first eligible candidate.")
+        scores = {option.label: option.candidate.domain_score for option in pool}
+        # As upstream: a best score of exactly 1 is taken to mean that nobody was given one.
+        if max(scores.values()) == 1.0:
+            return Ranking(
+                pool, scores, "declared_order", f"{pool[0].label} is the first eligible candidate."
+            )
+        order = sorted(pool, key=lambda option: -option.candidate.domain_score)
+        return Ranking(
+            order, scores, "domain_score", f"{order[0].label} has the highest score for this domain."
+        )

@@ -1,5 +1,7 @@
 """YAML to plain data with line numbers, within limits that a hostile file cannot exceed."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import yaml
@@ -10,13 +12,16 @@ from selector.config.section import KeyPath
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 128
 MAX_VALUES = 300_000  # counted with aliases expanded
+_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?:(:?-)([^}$]*))?\})", re.ASCII)
 
 
-def read_yaml(text: str | bytes, source: str) -> tuple[Any, Findings]:
-    """Scalars stay text, and keys without a value are left out."""
+def read_yaml(
+    text: str | bytes, source: str, environ: Mapping[str, str] | None = None
+) -> tuple[Any, Findings]:
+    """Scalars stay text, and keys without a value are left out. With `environ`, variables are expanded."""
     if len(text) > MAX_BYTES:
         raise ConfigError([f"{source}: the file is larger than the limit of {MAX_BYTES // 2**20} MiB"])
-    reader = _Reader(source)
+    reader = _Reader(source, environ)
     try:
         reader.check_size(text)
         root = yaml.compose(text, yaml.CSafeLoader)
@@ -33,7 +38,8 @@ def read_yaml(text: str | bytes, source: str) -> tuple[Any, Findings]:
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, environ: Mapping[str, str] | None) -> None:
+        self._environ = environ
         self.lines: dict[KeyPath, int] = {}
         self.findings = Findings(source, self.lines)
 
@@ -74,7 +80,22 @@ class _Reader:
                 if (value := self.value(child, (*path, name))) is not None:
                     entries[name] = value
             return entries
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None
+        if self._environ is None or "$" not in node.value:
+            return node.value
+        return _VARIABLE.sub(lambda match: self._expand(match, path), node.value) or None
+
+    def _expand(self, match: re.Match[str], path: KeyPath) -> str:
+        bare, braced, operator, default = match.groups()
+        if (name := bare or braced) is None:
+            return "$"
+        value = (self._environ or {}).get(name)
+        if operator and (value is None or (operator == ":-" and not value)):
+            return default
+        if value is None:
+            self.findings.unset.append((path, name))
+        return value or ""
 
     def _pairs(self, node: yaml.Node, path: KeyPath, merges: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         self._check_depth(merges, node.start_mark)

@@ -26,6 +26,19 @@ class Findings:
     unused: set[str] = field(default_factory=set)
     # Keys left out because they were wrong. Their absence is not a second fault.
     removed: set[KeyPath] = field(default_factory=set)
+    # Blocks that were accepted and dropped, variables that were not set, and keys that the file spells otherwise.
+    ignored: set[KeyPath] = field(default_factory=set)
+    unset: list[tuple[KeyPath, str]] = field(default_factory=list)
+    spelt: dict[KeyPath, KeyPath] = field(default_factory=dict)
+
+    def lost(self, section: str) -> bool:
+        """Whether a whole list of this section was left out, so that names from it cannot be checked."""
+        return any(section in gone[-2:] for gone in self.removed)
+
+    def warn_of_unset_variables(self) -> None:
+        for path, variable in self.unset:
+            if not any(path[:length] in self.ignored for length in range(len(path) + 1)):
+                self.warn(path, f"${variable} is not set, and was read as empty")
 
     def fault(self, path: KeyPath, message: str) -> None:
         if not any(gone[: len(path)] == path or path[: len(gone)] == gone for gone in self.removed):
@@ -42,6 +55,7 @@ class Findings:
             seen.add(name)
 
     def render(self, entries: Iterable[tuple[KeyPath, str]]) -> tuple[str, ...]:
+        entries = [(self.spelt.get(path, path), message) for path, message in entries]
         located = sorted({(self._line(path), dotted(path), message) for path, message in entries})
         return tuple(f"{self.source}:{line}: {key or 'the file'}: {text}" for line, key, text in located)
 
@@ -55,7 +69,7 @@ def dotted(path: KeyPath) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     by_folded = {word.lower(): word for word in known}
-    close = get_close_matches(name.lower(), by_folded, n=1)
+    close = get_close_matches(name.lower(), by_folded, n=1, cutoff=likeness)
     return f"; did you mean {by_folded[close[0]]!r}?" if close else ""

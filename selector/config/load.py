@@ -1,55 +1,78 @@
 """Runs the steps from text to policy."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 from hashlib import sha256
 
+from selector.config import traps
+from selector.config.catalog import Catalog, enrich
+from selector.config.dialect import modernise
 from selector.config.document import read_yaml
 from selector.config.faults import ConfigError, Findings, suggest
 from selector.config.models import compile_models
 from selector.config.routes import RouteCompiler
-from selector.config.schema import Document
+from selector.config.schema import Document, Profile
+from selector.config.section import KeyPath
 from selector.config.typed import to_section
-from selector.policy import Policy, Requirements, TelemetrySettings
+from selector.policy import Policy, Recipe, Requirements, TelemetrySettings
 from selector.quality.book import QualityBook
+from selector.signals.library import Library
+
+_LOOPER_NAMES = ("vllm-sr/remom", "vllm-sr/fusion", "vllm-sr/flow")
 
 
-def load_policy(text: str | bytes, *, source: str = "config") -> Policy:
+def load_policy(
+    text: str | bytes,
+    *,
+    source: str = "config",
+    environ: Mapping[str, str] | None = None,
+    catalog: Catalog | None = None,
+) -> Policy:
     """Compile the text of a YAML configuration, or raise ConfigError with every fault in it.
 
-    `source` is the name that messages call the file by.
+    `source` is the name that messages call the file by. `environ` fills in its `${VARIABLES}`.
     """
-    data, findings = read_yaml(text, source)
+    data, findings = read_yaml(text, source, environ or {})
+    modernise(data, findings)
     document = to_section(Document, data, findings)
-    policy = _compile(document, findings) if document else None
+    policy = _compile(enrich(document, catalog or Catalog(), findings), findings) if document else None
     if policy is None or findings.faults:
         raise ConfigError(findings.render(findings.faults))
     return policy
 
 
 def _compile(document: Document, findings: Findings) -> Policy:
-    models = compile_models(document, findings)
-    defaults = document.providers.defaults
-    strict = document.routing.candidate_requirements
-    requirements = Requirements(strict.capabilities is not None, strict.context is not None)
-    book = QualityBook(document.evaluation, findings)
-    compiler = RouteCompiler(models, defaults, book, findings, document.global_.router.learning, requirements)
+    models, defaults = compile_models(document, findings), document.providers.defaults
+    traps.warn_of_prices(models, findings)
     if defaults.model and defaults.model not in models:
         problem = f"{defaults.model!r} is not in providers.models{suggest(defaults.model, models)}"
         findings.fault(("providers", "defaults", "model"), problem)
+    book = QualityBook(document.evaluation, findings)
+    compiler = RouteCompiler(models, defaults, book, findings, document.global_.router.learning)
 
-    entries = document.routing.decisions
-    findings.unique(("routing", "decisions"), (entry.name for entry in entries))
-    if not models and not entries and not findings.faults:
-        findings.fault((), "declares no models and no routes")
-    routes = [compiler.route(entry, ("routing", "decisions", n)) for n, entry in enumerate(entries)]
-    routes.sort(key=lambda route: (-route.priority, route.name))
+    findings.unique(("recipes",), (recipe.name for recipe in document.recipes))
+    profiles: dict[str, tuple[Profile, KeyPath]] = {"default": (document.routing, ("routing",))}
+    for position, entry in enumerate(document.recipes):
+        if entry.name == "@global" or (entry.name == "default" and document.routing.decisions):
+            findings.fault(("recipes", position, "name"), f"{entry.name} is taken")
+        profiles[entry.name] = entry.routing, ("recipes", position, "routing")
+    strategy = document.global_.router.strategy
+    recipes = {name: _recipe(name, *profile, strategy, compiler) for name, profile in profiles.items()}
+    if not models and not findings.faults and not any(recipe.routes for recipe in recipes.values()):
+        # Upstream's first-run template has only listeners, and must still load.
+        report = findings.warn if findings.unused else findings.fault
+        report((), "declares no models and no routes, so no request can be served")
+
+    pinner = replace(compiler, requirements=_requirements(profiles["default"][0]))
+    entrypoints = _entrypoints(document, recipes, set(models), findings)
+    findings.warn_of_unset_variables()
     return Policy(
-        version=document.policy_version or _fingerprint(document),
+        version=document.policy_version or _fingerprint(document, recipes),
         models={name: declared.model for name, declared in models.items()},
-        routes={route.name: route for route in routes if route.name},
-        pinned={name: compiler.single(name, "pinned") for name in models},
-        default_route=compiler.single(defaults.model, "default_model") if defaults.model else None,
-        auto_names=frozenset({"auto", "vllm-sr/auto", "MoM"} - models.keys()),
+        recipes=recipes,
+        entry_names=entrypoints,
+        pinned={name: pinner.single(name, "pinned") for name in models},
         telemetry=TelemetrySettings(
             **{key.replace("_seconds", "_s"): value for key, value in document.telemetry}
         ),
@@ -58,7 +81,86 @@ def _compile(document: Document, findings: Findings) -> Policy:
     )
 
 
-def _fingerprint(document: Document) -> str:
+def _requirements(profile: Profile) -> Requirements:
+    strict = profile.candidate_requirements
+    return Requirements(strict.capabilities is not None, strict.context is not None)
+
+
+def _recipe(name: str, profile: Profile, path: KeyPath, strategy: str, shared: RouteCompiler) -> Recipe:
+    findings, default_model = shared.findings, shared.defaults.model
+    compiler = replace(shared, recipe=name, requirements=_requirements(profile))
+    library = Library(profile.signals, profile.projections, path, findings)
+    findings.unique((*path, "decisions"), (entry.name for entry in profile.decisions))
+    scores = {
+        domain.name: {each.model: each.score for each in domain.model_scores}
+        for domain in profile.signals.domains
+    }
+    routes = [
+        compiler.route(entry, library, scores.get(entry.name, {}), (*path, "decisions", position))
+        for position, entry in enumerate(profile.decisions)
+    ]
+    in_order = sorted(routes, key=lambda route: (-route.priority, route.name))
+    by_confidence, has_tiers = (
+        (profile.strategy or strategy) == "confidence",
+        any(route.tier for route in routes),
+    )
+    can_fail = any(route.condition and route.condition.on_unknown == "fail_request" for route in routes)
+    recipe = Recipe(
+        name=name,
+        routes={route.name: route for route in in_order if route.name},
+        default_route=compiler.single(default_model, "default_model") if default_model else None,
+        thresholds=library.thresholds,
+        by_confidence=by_confidence,
+        has_tiers=has_tiers,
+        priority_decides=not (by_confidence or has_tiers or can_fail),
+    )
+    for position, (entry, route) in enumerate(zip(profile.decisions, routes, strict=True)):
+        for inner, message in traps.route_traps(route):
+            findings.warn((*path, "decisions", position, *inner), message)
+        # A route with neither key was written to be asked for by name.
+        if entry.model_fields_set & {"rules", "priority"} and (
+            other := traps.shadowing(route, recipe, in_order)
+        ):
+            problem = f"is unreachable except by name: {other.name!r} matches every request and comes first"
+            findings.warn((*path, "decisions", position), problem)
+    return recipe
+
+
+def _entrypoints(
+    document: Document, recipes: Mapping[str, Recipe], models: set[str], findings: Findings
+) -> dict[str, str]:
+    router = document.global_.router
+    automatic = router.auto_model_names or ["vllm-sr/auto", "auto", router.auto_model_name]
+    names = {name: "default" for name in automatic if name not in models}
+    cards = document.routing.model_cards
+    taken = {
+        *models,
+        *_LOOPER_NAMES,
+        *(card.name for card in cards),
+        *(lora.name for c in cards for lora in c.loras),
+    }
+    for position, entry in enumerate(document.entrypoints):
+        if entry.recipe not in recipes:
+            findings.fault(
+                ("entrypoints", position, "recipe"),
+                f"no recipe has that name{suggest(entry.recipe, recipes)}",
+            )
+        for n, name in enumerate(entry.model_names):
+            if name in taken or name in names:
+                findings.fault(
+                    ("entrypoints", position, "model_names", n), f"{name!r} already names something else"
+                )
+            names[name] = entry.recipe
+    return names
+
+
+def _fingerprint(document: Document, recipes: Mapping[str, Recipe]) -> str:
     """Comments, key order, secrets, unused keys and spelt-out defaults leave it unchanged."""
     effective = document.model_dump(mode="json", exclude_defaults=True)
-    return sha256(json.dumps(effective, sort_keys=True).encode()).hexdigest()[:12]
+    routes = (route for recipe in recipes.values() for route in recipe.routes.values())
+    plugins = [
+        repr((route.edits, route.fixed_response)) for route in routes if route.edits or route.fixed_response
+    ]
+    return sha256(
+        json.dumps([effective, plugins] if plugins else effective, sort_keys=True).encode()
+    ).hexdigest()[:12]

@@ -27,7 +27,7 @@ def compile_models(document: Document, findings: Findings) -> dict[str, Declared
     if not entries:
         # A file without providers declares its models by naming them.
         names = [card.name for card in cards]
-        names += [ref.model for route in document.routing.decisions for ref in route.model_refs]
+        names += [ref.model for route in document.route_entries() for ref in route.model_refs]
         names += filter(None, [document.providers.defaults.model])
         entries = [ProviderModel(name=name) for name in dict.fromkeys(names)]
 
@@ -79,8 +79,9 @@ def _deployment(entry: ProviderModel, backend: Backend, default_name: str) -> De
     return Deployment(
         name=backend.name or default_name,
         provider=backend.provider if entry.backend_refs else None,
-        **backend.model_dump(exclude={"name", "provider"}),
-        provider_model_id=entry.external_model_ids.get(backend.provider)
+        **backend.model_dump(exclude={"name", "provider", "provider_model_id"}),
+        provider_model_id=backend.provider_model_id
+        or entry.external_model_ids.get(backend.provider)
         or entry.provider_model_id
         or entry.name,
     )

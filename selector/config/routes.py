@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
-from selector.algorithms import ALGORITHMS
+from selector.algorithms import ALGORITHMS, UNBUILT
 from selector.algorithms.base import QualitySource, Ranker
 from selector.config.faults import Findings, suggest
 from selector.config.learning import Learning, compile_protection
 from selector.config.models import Declared
+from selector.config.plugins import compile_plugins
 from selector.config.schema import Algorithm, Defaults, ModelRef, RouteEntry
 from selector.config.section import KeyPath
-from selector.policy import Candidate, Evidence, Requirements, Route
+from selector.policy import Candidate, Evidence, Origin, Requirements, Route
 from selector.quality.book import QualityBook
 from selector.quality.builtin import DEFAULT_INDEX
+from selector.signals.library import Library
+from selector.signals.rules import compile_rules
+from selector.signals.schema import Rule
 
 
 @dataclass
@@ -24,30 +27,24 @@ class RouteCompiler:
     book: QualityBook
     findings: Findings
     learning: Learning
-    requirements: Requirements
+    recipe: str = "default"
+    requirements: Requirements = field(default_factory=Requirements)
 
-    def route(self, entry: RouteEntry, path: KeyPath) -> Route:
+    def route(
+        self, entry: RouteEntry, library: Library, domain_scores: Mapping[str, float], path: KeyPath
+    ) -> Route:
         algorithm = entry.algorithm
         ranker = self._ranker(algorithm, (*path, "algorithm"))
-        for position, ref in enumerate(entry.model_refs):
-            for key, problem in self._reference_faults(ref):
-                self.findings.fault((*path, "modelRefs", position, key), problem)
-        distinct = len({(ref.model, ref.lora_name) for ref in entry.model_refs})
-        if 0 < distinct < algorithm.minimum_candidates:
-            problem = (
-                f"is {algorithm.minimum_candidates}, but modelRefs has {distinct} (efforts do not count)"
-            )
-            self.findings.fault((*path, "algorithm", "minimum_candidates"), problem)
-        refs = entry.model_refs
-        if not refs and self.defaults.model:
-            refs = [ModelRef(model=self.defaults.model)]
-        elif not refs:
-            self.findings.warn((*path, "modelRefs"), "names no model, so this route answers unavailable")
-        return Route(
+        self._check_references(entry, path)
+        edits, fixed_response = compile_plugins(entry.plugins, (*path, "plugins"), self.findings)
+        candidates = self._candidates(entry.model_refs, ranker.quality)
+        route = Route(
             name=entry.name,
             algorithm=algorithm.type,
             ranker=ranker,
-            candidates=self._candidates(refs, ranker.quality),
+            candidates=tuple(
+                replace(c, domain_score=domain_scores.get(c.model.name, 1.0)) for c in candidates
+            ),
             minimum_candidates=algorithm.minimum_candidates,
             probe_rate=ranker.default_probe_rate if algorithm.probe_rate is None else algorithm.probe_rate,
             on_unavailable=algorithm.on_unavailable,
@@ -55,24 +52,79 @@ class RouteCompiler:
             protection=compile_protection(
                 self.learning, entry.adaptations, (*path, "adaptations"), self.findings
             ),
+            recipe=self.recipe,
             priority=entry.priority,
-            unconditional=not entry.rules.get("conditions") and "type" not in entry.rules,
-            origin=None if entry.model_refs else "default_model",
+            tier=entry.tier,
+            condition=compile_rules(entry.rules, library, (*path, "rules"), self.findings),
+            edits=edits,
+            fixed_response=fixed_response,
         )
+        if fixed_response is not None:
+            return route
+        if entry.action:
+            return self._redirected(route, entry.action.destination, "route_action")
+        if not entry.model_refs and self.defaults.model and algorithm.minimum_candidates == 1:
+            return self._redirected(route, self.defaults.model, "default_model")
+        if not entry.model_refs:
+            self.findings.warn((*path, "modelRefs"), "no model is bound, so this route answers unavailable")
+            route = replace(route, cannot_run=("no_models_bound", "No model is bound to this route."))
+        if algorithm.type in UNBUILT.split():
+            problem = f"the algorithm {algorithm.type} is not built yet"
+            self.findings.warn((*path, "algorithm", "type"), f"{problem}, so this route answers unavailable")
+            route = replace(route, cannot_run=("algorithm_unavailable", f"This route cannot run: {problem}."))
+        return route
 
-    def single(self, model: str, origin: Literal["pinned", "default_model"]) -> Route:
+    def single(self, model: str, origin: Origin) -> Route:
         candidates = self._candidates([ModelRef(model=model)], None)
+        static = self._ranker(Algorithm(), ())
         return Route(
             None,
             "static",
-            self._ranker(Algorithm(), ()),
+            static,
             candidates,
             requirements=self.requirements,
+            recipe=self.recipe,
             origin=origin,
         )
 
+    def _redirected(self, route: Route, model: str, origin: Origin) -> Route:
+        """The route with its ranking skipped, and the controls of its own reference to the model if it has one."""
+        alone = self.single(model, origin)
+        candidates = tuple(each for each in route.candidates if each.model.name == model) or alone.candidates
+        return replace(
+            route,
+            algorithm="static",
+            ranker=alone.ranker,
+            candidates=candidates,
+            minimum_candidates=1,
+            probe_rate=0.0,
+            protection=None,
+            origin=origin,
+        )
+
+    def _check_references(self, entry: RouteEntry, path: KeyPath) -> None:
+        for position, ref in enumerate(entry.model_refs):
+            for key, problem in self._reference_faults(ref):
+                self.findings.fault((*path, "modelRefs", position, key), problem)
+        distinct, needed = (
+            len({(ref.model, ref.lora_name) for ref in entry.model_refs}),
+            entry.algorithm.minimum_candidates,
+        )
+        if 0 < distinct < needed:
+            problem = f"is {needed}, but modelRefs has {distinct} (efforts do not count)"
+            self.findings.fault((*path, "algorithm", "minimum_candidates"), problem)
+        if entry.action:
+            for _, problem in self._reference_faults(ModelRef(model=entry.action.destination)):
+                self.findings.fault((*path, "action", "destination"), problem)
+            if not _mentions(entry.rules, "jailbreak"):
+                self.findings.warn(
+                    (*path, "action"), "vLLM Semantic Router allows this only with a jailbreak condition"
+                )
+
     def _ranker(self, algorithm: Algorithm, path: KeyPath) -> Ranker:
         name = algorithm.type
+        if name in UNBUILT.split():
+            return self._ranker(Algorithm(), path)
         if name not in ALGORITHMS:
             hint = suggest(name, ALGORITHMS) or f"; use one of {', '.join(ALGORITHMS)}"
             self.findings.fault((*path, "type"), f"unknown algorithm{hint}")
@@ -108,7 +160,7 @@ class RouteCompiler:
 
     def _candidates(self, refs: Sequence[ModelRef], source: QualitySource | None) -> tuple[Candidate, ...]:
         unique = {(r.model, r.lora_name, r.reasoning_effort, r.use_reasoning): r for r in refs}
-        refs = [ref for ref in unique.values() if ref.model in self.models]
+        refs = [self._with_default_effort(ref) for ref in unique.values() if ref.model in self.models]
         return tuple(
             Candidate(
                 label,
@@ -120,6 +172,13 @@ class RouteCompiler:
             )
             for ref, label, evidence in zip(refs, _labels(refs), self._evidence(refs, source), strict=True)
         )
+
+    def _with_default_effort(self, ref: ModelRef) -> ModelRef:
+        """The effort that the call will really have, so that its quality is that effort's."""
+        family, effort = self.models[ref.model].entry.reasoning, self.defaults.reasoning_effort
+        if ref.use_reasoning and ref.reasoning_effort is None and family and effort in family.levels:
+            return ref.model_copy(update={"reasoning_effort": effort})
+        return ref
 
     def _evidence(self, refs: Sequence[ModelRef], source: QualitySource | None) -> list[Evidence | None]:
         if source is not None:
@@ -141,6 +200,10 @@ class RouteCompiler:
         if score is None:
             score = self.book.operator_rating(declared.entry.catalog or ref.model, ref.reasoning_effort)
         return None if score is None else Evidence("quality_score", score, 1.0, (0.0, 1.0))
+
+
+def _mentions(rule: Rule, kind: str) -> bool:
+    return rule.type == kind or any(_mentions(child, kind) for child in rule.conditions)
 
 
 def _labels(refs: Sequence[ModelRef]) -> Iterator[str]:

@@ -4,14 +4,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
-from selector.algorithms import ALGORITHMS
+from selector.algorithms import ALGORITHMS, UNBUILT
+from selector.config.dialect import OLD_KEYS
 from selector.config.evaluation import Evaluation
 from selector.config.learning import Adaptations, Learning
-from selector.config.section import Count, Fraction, Label, NonNegative, Seconds, Section
+from selector.config.plugins import Plugin
+from selector.config.section import Count, Fraction, Label, NonNegative, Seconds, Section, lower, upper
+from selector.signals.schema import Projections, Rule, Signals
 
 
 class Pricing(Section):
-    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] = "USD"
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$"), upper] = "USD"
     prompt_per_1m: NonNegative | None = None
     completion_per_1m: NonNegative | None = None
     cached_input_per_1m: NonNegative | None = None
@@ -25,6 +28,7 @@ class Backend(Section):
     )
     name: Label | None = None
     provider: Label = "vllm"
+    provider_model_id: Label | None = None
     weight: NonNegative = 1.0
     region: Label | None = None
     priority: int = 0
@@ -101,8 +105,8 @@ class ModelRef(Section):
 
 
 class AlgorithmKeys(Section):
-    unused_keys = "on_error"
-    type: Label = "static"
+    unused_keys = f"on_error {UNBUILT}"
+    type: Annotated[Label, lower] = "static"
     minimum_candidates: Count = 1
     probe_rate: Fraction | None = None
     on_unavailable: Literal["degrade", "fail"] = "degrade"
@@ -119,14 +123,23 @@ else:
     )
 
 
+class Action(Section):
+    type: Literal["route"]
+    destination: Label
+
+
 class RouteEntry(Section):
-    unused_keys = "description annotations"
+    unused_keys = "description annotations output_contract output_contract_spec"
+    unhonoured_keys = "candidateIterations emits"
     name: Label
     priority: int = 0
-    rules: dict[str, Any] = Field(default_factory=dict)
+    tier: Annotated[int, Field(ge=0)] = 0
+    rules: Rule = Rule()
+    action: Action | None = None
     model_refs: list[ModelRef] = Field(default_factory=list, alias="modelRefs")
     algorithm: Algorithm = Algorithm()
     adaptations: Adaptations | None = None
+    plugins: list[Plugin] = Field(default_factory=list)
 
 
 class CandidateRequirements(Section):
@@ -134,19 +147,45 @@ class CandidateRequirements(Section):
     context: Literal["known_limits"] | None = None
 
 
-class Routing(Section):
+Strategy = Literal["priority", "confidence"]
+
+
+class Profile(Section):
     unused_keys = "data_policy model_bindings"
-    model_cards: list[ModelCard] = Field(default_factory=list, alias="modelCards")
+    unhonoured_keys = "fallback"
+    strategy: Strategy | None = None
+    signals: Signals = Field(default_factory=lambda: Signals.model_validate({}))
+    projections: Projections = Field(default_factory=lambda: Projections.model_validate({}))
     decisions: list[RouteEntry] = Field(default_factory=list)
     candidate_requirements: CandidateRequirements = CandidateRequirements()
 
 
+class Routing(Profile):
+    model_cards: list[ModelCard] = Field(default_factory=list, alias="modelCards")
+
+
+class RecipeEntry(Section):
+    unused_keys = "description"
+    name: Label
+    routing: Profile = Field(default_factory=Profile)
+
+
+class Entrypoint(Section):
+    model_names: list[Label]
+    recipe: Label
+
+
 class RouterKeys(Section):
+    is_open = True
+    unhonoured_keys = "fallback"
+    strategy: Strategy = "priority"
+    auto_model_name: Label = "MoM"
+    auto_model_names: list[Label] = Field(default_factory=list)
     learning: Learning = Learning()
 
 
 class Global(Section):
-    unused_keys = "services stores integrations model_catalog"
+    is_open = True
     router: RouterKeys = RouterKeys()
 
 
@@ -164,6 +203,23 @@ class Document(Section):
     policy_version: Label | None = None
     providers: Providers = Providers()
     evaluation: Evaluation = Evaluation()
-    routing: Routing = Routing()
+    routing: Routing = Field(default_factory=Routing)
+    recipes: list[RecipeEntry] = Field(default_factory=list)
+    entrypoints: list[Entrypoint] = Field(default_factory=list)
     global_: Global = Field(Global(), alias="global")
     telemetry: Telemetry = Telemetry()
+
+    def route_entries(self) -> list[RouteEntry]:
+        return [
+            entry
+            for profile in (self.routing, *(r.routing for r in self.recipes))
+            for entry in profile.decisions
+        ]
+
+
+def json_schema() -> dict[str, Any]:
+    """The current dialect, with the older one's keys allowed."""
+    schema = Document.model_json_schema()
+    for name, keys in OLD_KEYS.items():
+        schema.get("$defs", {}).get(name, schema)["properties"] |= {key: {"deprecated": True} for key in keys}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema

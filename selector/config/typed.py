@@ -68,9 +68,10 @@ def _sift_keys(kind: type[Section], data: Any, findings: Findings, path: KeyPath
                 _sift_keys(section, child, findings, child_path)
             continue
         del data[key]
+        findings.ignored.add(here)
         if key in unhonoured:
             findings.warn(here, "is accepted but not honoured")
-        elif key in unused:
+        elif key in unused or (kind.is_open and not suggest(key, fields, likeness=0.86)):
             findings.unused.add(dotted(tuple(step for step in here if isinstance(step, str))))
         else:
             findings.fault(here, f"unknown key{suggest(key, [*fields, *unused, *unhonoured])}")

@@ -1,4 +1,4 @@
-"""The body of a checkpoint: JSON Lines, each holding a few thousand rows of one table.
+"""The body of a checkpoint: JSON Lines, each holding up to a thousand rows of one table.
 
 Rows are the tables' own tuples, so the order of their fields is part of the stored format.
 """
@@ -19,7 +19,7 @@ from selector.tables.leases import MAX_FINISHED, Finished, Lease, lease_key
 from selector.tables.sessions import MAX_SESSIONS, Session
 from selector.tables.state import Tables
 
-_ROWS_PER_LINE = 2000
+_ROWS_PER_LINE = 1000
 
 
 class Line(Record):

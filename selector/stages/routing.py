@@ -1,11 +1,14 @@
-"""Stage 1: which route serves a request."""
+"""Stage 1: which route serves a request, and how that route's plugins would change it."""
 
 from dataclasses import replace
 from functools import cache
 
+from selector.content import capability, estimate_input_tokens
 from selector.decision import Decision
 from selector.events import Request
-from selector.policy import Policy, Route
+from selector.policy import Edits, Policy, Recipe, Route
+from selector.signals.facts import Facts
+from selector.signals.rules import MISS
 from selector.stages import Refusal
 
 
@@ -15,21 +18,28 @@ class Router:
         self._pinned = cache(self._pin)
 
     def find(self, request: Request, decision: Decision) -> Route:
-        policy, route = self._policy, None
-        if request.route is not None and (route := policy.routes.get(request.route)) is None:
-            raise Refusal("invalid", "unknown_route", "The policy has no route of that name.")
-        if request.model is not None and request.model not in policy.auto_names:
-            if request.model not in policy.pinned:
-                raise Refusal(
-                    "invalid", "unknown_model", "The policy has no model or entrypoint of that name."
-                )
-            route = self._pinned(route, request.model)
-        route = route or next((r for r in policy.routes.values() if r.unconditional), policy.default_route)
+        policy, model, route = self._policy, request.model, None
+        recipe = policy.recipes.get(policy.entry_names.get(model, "") if model else "default")
+        if recipe is None and model not in policy.pinned:
+            raise Refusal("invalid", "unknown_model", "The policy has no model or entrypoint of that name.")
+        if (
+            request.route is not None
+            and (route := (recipe or policy.recipes["default"]).routes.get(request.route)) is None
+        ):
+            raise Refusal("invalid", "unknown_route", "The policy has no route of that name in this recipe.")
+        if recipe is None:
+            route = self._pinned(route, model)
+        elif recipe.name != "default":
+            decision["recipe"] = recipe.name
+        if route is None and recipe is not None:
+            route = _match(recipe, request, decision) or recipe.default_route
         if route is None:
             raise Refusal("unavailable", "no_route", "No route matches, and the policy has no default model.")
         if route.name is not None:
             decision["route"] = route.name
         decision["algorithm"] = route.algorithm
+        if route.cannot_run:
+            raise Refusal("unavailable", *route.cannot_run)
         return route
 
     def _pin(self, route: Route | None, model: str) -> Route:
@@ -39,10 +49,55 @@ class Router:
             return alone
         listed = tuple(candidate for candidate in route.candidates if candidate.model.name == model)
         strict = route.on_unavailable == "fail" or route.ranker.on_no_candidates == "fail"
+        on_unavailable = "fail" if strict else alone.on_unavailable
         return replace(
-            alone,
-            name=route.name,
-            candidates=listed or alone.candidates,
-            requirements=route.requirements,
-            on_unavailable="fail" if strict else "degrade",
+            alone, name=route.name, candidates=listed or alone.candidates, on_unavailable=on_unavailable
         )
+
+
+def _match(recipe: Recipe, request: Request, decision: Decision) -> Route | None:
+    facts = Facts(request, recipe.thresholds)
+    try:
+        return _best(recipe, facts)
+    finally:
+        if known := {key: reading.report() for key, reading in facts.readings.items() if reading.known}:
+            decision["signals"] = known
+        if unknown := [key for key, reading in facts.readings.items() if not reading.known]:
+            decision["unknown_signals"] = unknown
+
+
+def _best(recipe: Recipe, facts: Facts) -> Route | None:
+    """The routes come by falling priority, and then by name."""
+    matches: list[tuple[Route, float]] = []
+    for route in recipe.routes.values():
+        if matches and recipe.priority_decides and route.priority < matches[0][0].priority:
+            break
+        condition = route.condition
+        confidence = condition.test(facts) if condition else 0.0
+        if confidence is None and condition:
+            if condition.on_unknown == "fail_request":
+                message = f"The route {route.name} needs a signal that is unknown, and its on_unknown is fail_request."
+                raise Refusal("unavailable", "unknown_signal", message)
+            confidence = 0.0 if condition.on_unknown == "match" else MISS
+        if confidence is not None and confidence != MISS:
+            matches.append((route, confidence))
+    if recipe.by_confidence or any(route.tier for route, _ in matches):
+        matches.sort(key=lambda match: (match[0].tier, -match[1], -match[0].priority))
+    else:
+        matches.sort(key=lambda match: (-match[0].priority, -match[1]))
+    return matches[0][0] if matches else None
+
+
+def edited(request: Request, edits: Edits, decision: Decision) -> Request:
+    """The request as the model would get it. The caller makes these changes; we only foresee them."""
+    changes: dict[str, object] = dict.fromkeys(edits.dropped)
+    if "tools" in edits.dropped and request.capabilities:
+        changes["capabilities"] = tuple(name for name in request.capabilities if capability(name) != "tools")
+    request = request.model_copy(update=changes)
+    budget = edits.default_budget if request.max_output_tokens is None else request.max_output_tokens
+    if budget is not None:
+        decision["max_output_tokens"] = budget = min(budget, edits.budget_limit or budget)
+    tokens = estimate_input_tokens(request) if request.input_tokens is None else request.input_tokens
+    return request.model_copy(
+        update={"max_output_tokens": budget, "input_tokens": tokens and tokens + edits.added_tokens}
+    )

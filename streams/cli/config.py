@@ -1,26 +1,167 @@
 """`selector config`"""
 
+from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from streams.cli import options
+from streams.cli.output import open_output, print_table
+from streams.errors import BadInput
+
+if TYPE_CHECKING:
+    from selector.policy import Route
 
 
 @click.group()
 def config() -> None:
-    """Work with a routing policy."""
+    """Write, check and convert routing policies."""
+
+
+@config.command()
+@click.argument("file", type=options.FILE, default="selector.yaml")
+@click.option("--config", "-o", "named", type=options.FILE, help="Another way to give FILE.")
+def init(file: Path, named: Path | None) -> None:
+    """Write a short policy to start from, to FILE (selector.yaml; - is standard output)."""
+    _write_new(named or file, (files("streams.cli") / "starter.yaml").read_bytes())
 
 
 @config.command()
 @options.config_file
-def validate(config: Path) -> None:
-    """Check a policy. Exits with 2 and lists every fault if it has any."""
-    from streams.files import read_policy
+@options.catalogs
+def validate(config: Path, catalogs: tuple[Path, ...]) -> None:
+    """Check a policy and list its routes. Exits with 2 and lists every fault if it has any."""
+    from streams.files import PolicyReader
 
-    policy = read_policy(config)
+    policy = PolicyReader.with_catalogs(catalogs).read(config)
+    routes = list(policy.all_routes())
     click.echo(
-        f"{config} is valid: {len(policy.models)} models, {len(policy.routes)} routes, version {policy.version}."
+        f"{config} is valid. Models: {len(policy.models)}. Routes: {len(routes)}. Version: {policy.version}.\n"
     )
+    print_table(("Recipe", "Route", "Priority", "Matches", "Algorithm", "Candidates"), map(_row, routes))
     if policy.unused:
         click.echo(f"Accepted but not used: {', '.join(policy.unused)}")
+
+
+def _row(route: "Route") -> tuple[object, ...]:
+    matches = (
+        "always"
+        if route.condition is None
+        else "by caller's signals"
+        if route.condition.needs
+        else "by rules"
+    )
+    serves = ", ".join(candidate.label for candidate in route.candidates)
+    if route.fixed_response is not None:
+        serves = "(a fixed response)"
+    algorithm = route.algorithm + (" (cannot run)" if route.cannot_run else "")
+    return route.recipe, route.name, route.priority, matches, algorithm, serves
+
+
+@config.command()
+def schema() -> None:
+    """Print a JSON Schema of the policy file, for editors."""
+    import json
+
+    from selector.config.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=1))
+
+
+@config.command("import")
+@click.argument("file", type=options.FILE)
+@options.catalogs
+@click.option("--output", "-o", type=options.FILE, default="-", help="A new file to write.")
+def import_(file: Path, catalogs: tuple[Path, ...], output: Path) -> None:
+    """Turn the model_list of a LiteLLM proxy config FILE into a policy.
+
+    With LiteLLM's price list as a --catalog, prices, limits and capabilities are filled in.
+    """
+    from selector.config.authoring import from_litellm
+    from streams.files import PolicyReader, faults_as_bad_input
+
+    reader = PolicyReader.with_catalogs(catalogs)
+    with faults_as_bad_input():
+        document, notes = from_litellm(_typed(file), reader.catalog, str(file))
+    text = _yaml(document).replace("$", "$$")
+    reader.compile(text, "the imported policy")
+    for note in notes:
+        click.echo(note, err=True)
+    _write_new(output, text.encode())
+
+
+@config.command()
+@options.config_file
+@click.option("--recipes", type=options.FILE, help="The file that holds the recipe.  [default: the --config]")
+@click.option("--recipe", required=True, metavar="NAME")
+@click.option(
+    "--bindings", type=options.FILE, required=True, help="YAML: each decision's name to a list of models."
+)
+@click.option("--name", required=True, help="The model name by which requests reach the recipe.")
+@click.option("--exclude", multiple=True, metavar="DECISION", help="Leave this decision out.")
+@options.catalogs
+@click.option(
+    "--output",
+    "-o",
+    type=options.FILE,
+    required=True,
+    help="A new file. It keeps the secrets of the --config.",
+)
+def bind(
+    config: Path,
+    recipes: Path | None,
+    recipe: str,
+    bindings: Path,
+    name: str,
+    exclude: tuple[str, ...],
+    catalogs: tuple[Path, ...],
+    output: Path,
+) -> None:
+    """Give a model-free recipe the models of a policy, and an entrypoint."""
+    from selector.config.authoring import bind_recipe
+    from streams.files import PolicyReader, faults_as_bad_input, read_bytes
+
+    if str(output) == "-":
+        raise click.UsageError("--output must be a file, because a policy can hold secrets.")
+    reader = PolicyReader.with_catalogs(catalogs)
+    for path in {config, recipes or config}:
+        reader.compile(read_bytes(path), str(path))
+    with faults_as_bad_input():
+        text = _yaml(
+            bind_recipe(_typed(config), _typed(recipes or config), recipe, _typed(bindings), name, exclude)
+        )
+    reader.compile(text, "the bound policy")
+    _write_new(output, text.encode(), mode=config.stat().st_mode & 0o666 | 0o600)
+
+
+def _typed(path: Path) -> Any:
+    """With YAML's own types, for writing back. The strict reader goes first, for its limits and messages."""
+    import yaml
+
+    from selector.config.document import read_yaml
+    from streams.files import faults_as_bad_input, read_bytes
+
+    with faults_as_bad_input():
+        read_yaml(text := read_bytes(path), str(path))
+    try:
+        return yaml.load(text, yaml.CSafeLoader)
+    except (yaml.YAMLError, ValueError):
+        raise BadInput(f"{path} has a tag or a date that plain YAML does not allow.") from None
+
+
+def _yaml(document: Any) -> str:
+    import yaml
+
+    return str(
+        yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
+    )
+
+
+def _write_new(path: Path, content: bytes, mode: int = 0o666) -> None:
+    if str(path) != "-" and path.exists():
+        raise BadInput(f"{path} exists already, and was left as it is.")
+    with open_output(path, mode) as out:
+        out.write(content)
+    if str(path) != "-":
+        click.echo(f"Wrote {path}", err=True)

@@ -56,6 +56,13 @@ since = click.option(
 )
 until = click.option("--until", type=moment, metavar="TIME", help="As --since.  [default: now]")
 config_file = option("--config", type=FILE, required=True, help="The routing policy, a YAML file.")
+catalogs = option(
+    "--catalog",
+    "catalogs",
+    type=FILE,
+    multiple=True,
+    help="vLLM Semantic Router's catalog.yaml, or LiteLLM's price list.",
+)
 seed = option("--seed", type=int, default=0, help="Seeds every random choice.")
 broker = option(
     "--broker", type=brokers, required=True, metavar="HOST:PORT", help="Kafka; commas part several."

@@ -1,6 +1,7 @@
 """Tables and files for results. Users' names are always shown as text, never read as markup."""
 
 import gzip
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,14 +45,14 @@ def print_json(value: Any) -> None:
 
 
 @contextmanager
-def open_output(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def open_output(path: Path, mode: int = 0o666) -> Iterator[IO[bytes] | gzip.GzipFile]:
     """An earlier file of that name stays until the new one is whole. `-` is standard output."""
     if str(path) == "-":
         yield click.get_binary_stream("stdout")
         return
     partial = path.with_name(f".{path.name}.partial")
     try:
-        file = partial.open("wb")
+        file = open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
     try:

@@ -13,6 +13,7 @@ from streams.cli.output import print_json, print_table
 @click.command()
 @click.argument("file")
 @options.config_file
+@options.catalogs
 @click.option("--seed", type=int, help="Seeds every random choice.  [default: the recording's, or 0]")
 @click.option(
     "--against", type=options.FILE, metavar="OTHER.yaml", help="Show what this policy would do differently."
@@ -20,7 +21,9 @@ from streams.cli.output import print_json, print_table
 @click.option(
     "--json", "as_json", is_flag=True, help="With --against: each change and the summary as JSON Lines."
 )
-def replay(file: str, config: Path, seed: int | None, against: Path | None, as_json: bool) -> None:
+def replay(
+    file: str, config: Path, catalogs: tuple[Path, ...], seed: int | None, against: Path | None, as_json: bool
+) -> None:
     """Route a JSON Lines FILE of events offline (- is standard input).
 
     Prints one decision for each request. Event time is the clock.
@@ -28,12 +31,13 @@ def replay(file: str, config: Path, seed: int | None, against: Path | None, as_j
     import orjson
 
     from selector import Engine
-    from streams.files import read_policy
+    from streams.files import PolicyReader
     from streams.replay import Replay, compare
     from streams.traffic.recording import EventFile
     from streams.traffic.table import open_input
 
-    policy, other = read_policy(config), against and read_policy(against)
+    reader = PolicyReader.with_catalogs(catalogs)
+    policy, other = reader.read(config), against and reader.read(against)
     with open_input(file) as opened:
         events = EventFile(opened, file)
         engine = Engine(policy, seed=(events.header.seed if events.header else 0) if seed is None else seed)

@@ -15,6 +15,7 @@ from streams.cli.options import option
 
 @click.command()
 @options.config_file
+@options.catalogs
 @with_cluster
 @option("--worker-id", help="Names this worker in every decision.  [default: host and process id]")
 @option(
@@ -62,13 +63,17 @@ from streams.cli.options import option
     help="Also route by this policy, to PREFIX.shadow, with no effect.",
 )
 @options.seed
-def run(config: Path, shadow: Path | None, worker_id: str | None, **settings: Any) -> None:
+def run(
+    config: Path, catalogs: tuple[Path, ...], shadow: Path | None, worker_id: str | None, **settings: Any
+) -> None:
     """Run a worker. It creates any missing topics, and reloads the policy on SIGHUP or when the file changes."""
+    from streams.files import PolicyReader
     from streams.process import run_until_signal
     from streams.settings import WorkerSettings
 
     logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     run_until_signal(
+        PolicyReader.with_catalogs(catalogs),
         config,
         shadow,
         WorkerSettings(worker_id=worker_id or f"{socket.gethostname()}-{os.getpid()}", **settings),

@@ -6,7 +6,6 @@ import click
 
 from streams.cli import options
 from streams.cli.output import open_output, print_json, print_table
-from streams.errors import BadInput
 
 
 @click.command()
@@ -18,6 +17,7 @@ from streams.errors import BadInput
     multiple=True,
     help="A policy to run, in place of the scenario's. Repeat to compare.",
 )
+@options.catalogs
 @click.option("--seed", type=int, default=0, help="The same seed gives the same result.")
 @click.option(
     "--baselines/--no-baselines", default=True, help="Also run three simple routers and an all-seeing one."
@@ -27,28 +27,32 @@ from streams.errors import BadInput
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def simulate(
-    scenario_file: Path, configs: tuple[Path, ...], seed: int, baselines: bool, report: Path, as_json: bool
+    scenario_file: Path,
+    configs: tuple[Path, ...],
+    catalogs: tuple[Path, ...],
+    seed: int,
+    baselines: bool,
+    report: Path,
+    as_json: bool,
 ) -> None:
     """Run policies against simulated providers, with queues and incidents, in virtual time."""
-    from selector import ConfigError
     from selector.simulation.scenario import load_scenario
-    from streams.files import read_bytes, read_policy
+    from streams.files import PolicyReader, faults_as_bad_input, read_bytes
     from streams.traffic import report as html
     from streams.traffic.simulate import arrivals_of, results, samples_of
 
     folder = scenario_file.parent
-    try:
+    reader = PolicyReader.with_catalogs(catalogs)
+    with faults_as_bad_input():
         scenario = load_scenario(read_bytes(scenario_file), str(scenario_file))
         paths = configs or [folder / name for name in scenario.policies]
         if not paths:
             raise click.UsageError("Name a policy with --config, or under `policies` in the scenario.")
         are_distinct = len({path.stem for path in paths}) == len(paths)
-        policies = {path.stem if are_distinct else str(path): read_policy(path) for path in paths}
+        policies = {path.stem if are_distinct else str(path): reader.read(path) for path in paths}
         samples, arrivals = samples_of(scenario, folder), arrivals_of(scenario, folder, seed)
         click.echo(f"Simulating {len(arrivals):,} requests for each router.", err=True)
         outcomes = list(results(scenario, policies, samples, arrivals, seed, baselines))
-    except ConfigError as error:
-        raise BadInput(str(error)) from None
     summaries = [outcome.summary() for outcome in outcomes]
     if as_json:
         print_json(summaries)

@@ -22,7 +22,7 @@ from streams.log_reader import LogReader, places_of
 from streams.settings import Cluster
 from streams.traffic.recording import RECORDING_VERSION
 
-_PROMPT_FIELDS = ("messages", "prompt", "tools", "response_format", "embedding")
+_PROMPT_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format")
 Line = dict[str, Any]
 
 
@@ -155,6 +155,13 @@ def _derived(request: Request, decision: Line | None) -> Line:
         derived["capabilities"] = sorted(needed)
     if (continuation := continuation_of(request)) != "portable":
         derived["continuation"] = continuation
+    computed = {
+        key: result
+        for key, result in (decision or {}).get("signals", {}).items()
+        if not key.startswith("projection")
+    }
+    if computed:
+        derived["signals"] = (request.signals or {}) | computed
     return derived
 
 

@@ -102,3 +102,88 @@ def test_the_version_follows_the_meaning_not_the_spelling(variant):
 
 def test_a_named_version_is_kept_as_typed():
     assert load_policy(QUICKSTART + "policy_version: 1.10\n").version == "1.10"
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("${A}$A", "xx"),
+        ("${NO:-d}${EMPTY:-d}", "dd"),
+        ("${NO-d}${EMPTY-d}", "d"),
+        ("$$A ^a$ $1 ${", "$A ^a$ $1 ${"),
+    ],
+)
+def test_environment_expansion(written, read):
+    assert (
+        load_policy(f"{QUICKSTART}policy_version: '{written}'", environ={"A": "x", "EMPTY": ""}).version
+        == read
+    )
+
+
+def test_both_dialects_give_one_policy_and_no_secret_is_told():
+    old = {
+        "defaults": {"default_model": "A"},
+        "models": [{"name": "A", "backend_refs": [{"type": "azure", "api_key": "SECRET"}]}],
+    }
+    new = {
+        "defaults": {"model": "A"},
+        "models": [{"name": "A", "backend_refs": [{"provider": "azure", "api_key": "$KEY"}]}],
+    }
+    one, other = (policy_of({"providers": each}) for each in (old, new))
+    assert (one.version, one.warnings, one.unused) == (
+        other.version,
+        (),
+        ("providers.models.backend_refs.api_key",),
+    )
+    (fault,) = faults("providers:\n  models: [{name: A, backend_refs: [{api_kye: SECRET}]}]")
+    assert ("did you mean 'api_key'" in fault, "SECRET" in fault) == (True, False)
+
+
+def test_a_thousand_deep_rule_tree_is_refused():
+    rules = "{operator: NOT, conditions: [" * 1000 + "{type: domain, name: x}" + "]}" * 1000
+    (fault,) = faults(f"routing: {{decisions: [{{name: r, rules: {rules}}}]}}")
+    assert "deep" in fault or "depth" in fault
+
+
+@pytest.mark.parametrize(
+    ("config", "warning"),
+    [
+        (
+            document({"A": {}}, multi_factor(quality={"index": INDEX, "min_score": 5})),
+            "no candidate clears this floor",
+        ),
+        (document({"A": {}, "B": {}}, multi_factor()), "TPOT can be compared"),
+        (
+            document(
+                {
+                    "A": {"price": 1},
+                    "B": {"pricing": {"currency": "EUR", "prompt_per_1m": 1, "completion_per_1m": 1}},
+                }
+            ),
+            "EUR and USD",
+        ),
+        (document({"A": {"price": 0.000003}}), "a thousand times off"),
+        (document({"A": {"reliability": {"retry_count": 1}}}), "reliability: is accepted but not honoured"),
+        (document({"A": {"catalog": "some/model"}}), "--catalog"),
+        (document({"A": {"api_format": "${UNSET}"}}), "$UNSET is not set"),
+        (document({"A": {}}, {"type": "fusion"}), "fusion is not built yet"),
+        (
+            document(
+                {"A": {}},
+                route={"rules": {"type": "pii", "name": "p"}},
+                routing={"signals": {"pii": [{"name": "p"}]}},
+            ),
+            "must supply: pii:p",
+        ),
+        (
+            {
+                "providers": {"defaults": {"model": "A"}},
+                "routing": {"decisions": [{"name": n, "priority": p} for p, n in enumerate("ab")]},
+            },
+            "unreachable",
+        ),
+    ],
+)
+def test_traps(config, warning):
+    (only,) = policy_of(config).warnings
+    assert warning in only

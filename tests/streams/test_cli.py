@@ -65,3 +65,44 @@ def test_the_demo_shows_a_model_lose_traffic_and_win_it_back(tmp_path):
     )
     assert slow + 10 < min(before, after)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_init_writes_a_policy_without_warnings_and_never_overwrites(tmp_path):
+    assert selector("config", "init", cwd=tmp_path).returncode == 0
+    result = selector("config", "validate", "--config", "selector.yaml", cwd=tmp_path)
+    assert (result.stderr, "adaptive" in result.stdout) == ("", True)
+    assert "exists already" in selector("config", "init", cwd=tmp_path).stderr
+
+
+def test_bind_checks_minimum_candidates_and_prints_no_secret(tmp_path):
+    recipe = {
+        "name": "panel",
+        "routing": {"decisions": [{"name": "all", "algorithm": {"minimum_candidates": 2}}]},
+    }
+    models = [{"name": name, "backend_refs": [{"api_key": "SECRET"}]} for name in "AB"]
+    (tmp_path / "in.yaml").write_text(json.dumps({"providers": {"models": models}, "recipes": [recipe]}))
+    arguments = [
+        "config",
+        "bind",
+        "--config",
+        "in.yaml",
+        "--recipe",
+        "panel",
+        "--bindings",
+        "b.yaml",
+        "--name",
+        "door",
+        "-o",
+        "out.yaml",
+    ]
+    for listed, code in (("[A]", 2), ("[A, B]", 0)):
+        (tmp_path / "b.yaml").write_text(f"all: {listed}")
+        result = selector(*arguments, cwd=tmp_path)
+        assert (result.returncode, "SECRET" in result.stdout + result.stderr) == (code, False)
+    request = '{"type": "request", "request_id": "r", "model": "door"}'
+    assert (
+        json.loads(selector("replay", "-", "--config", "out.yaml", input=request, cwd=tmp_path).stdout)[
+            "route"
+        ]
+        == "all"
+    )

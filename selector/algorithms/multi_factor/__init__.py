@@ -27,7 +27,9 @@ class MultiFactor(BaseRanker[MultiFactorSettings]):
         self.expected_output_tokens = settings.expected_output_tokens
         self.ttft_percentile = self.tpot_percentile = settings.latency_percentile
 
-        objective = {priority.factor for priority in self._priorities} or self._shares.keys()
+        self._objective = objective = {
+            priority.factor for priority in self._priorities
+        } or self._shares.keys()
         gates = Gates(
             min_score=quality.min_score if quality else None,
             needs_evidence=quality is not None and quality.on_missing == "exclude" and "quality" in objective,
@@ -37,6 +39,10 @@ class MultiFactor(BaseRanker[MultiFactorSettings]):
 
     def faults(self) -> Iterator[tuple[KeyPath, str]]:
         return self.settings.faults()
+
+    def warnings(self) -> Iterator[tuple[KeyPath, str]]:
+        if "latency" in self._objective and self.settings.latency_metric is None:
+            yield (), "without latency_metric, one model's TPOT can be compared with another's TTFT"
 
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         if self._priorities:

@@ -1,0 +1,64 @@
+"""Rewrites the older spelling of `v0.3` into the current one. Nothing else knows that there are two."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from selector.config.faults import Findings
+from selector.config.section import KeyPath
+
+OLD_KEYS = {
+    "Document": ["evaluation_catalog"],
+    "Defaults": ["default_model", "default_reasoning_effort", "reasoning_families"],
+    "ProviderModel": ["reasoning_family"],
+    "Backend": ["type"],
+    "ModelCard": ["evaluations"],
+}
+
+
+def modernise(data: Any, findings: Findings) -> None:
+    """Parts of the wrong shape are left alone, for the typing pass to report."""
+    if not isinstance(data, dict):
+        return
+    providers = _block(data, "providers")
+    defaults = _block(providers, "defaults")
+    _rename(defaults, "default_model", "model", ("providers", "defaults"), findings)
+    _rename(defaults, "default_reasoning_effort", "reasoning_effort", ("providers", "defaults"), findings)
+    families = _block(defaults, "reasoning_families")
+    defaults.pop("reasoning_families", None)
+    for n, model in _blocks(providers, "models"):
+        if isinstance(family := model.pop("reasoning_family", None), str):
+            model.setdefault("reasoning", deepcopy(families.get(family, {"family": family})))
+        for m, backend in _blocks(model, "backend_refs"):
+            _rename(backend, "type", "provider", ("providers", "models", n, "backend_refs", m), findings)
+
+    _rename(data, "evaluation_catalog", "evaluation", (), findings)
+    for _, card in _blocks(_block(data, "routing"), "modelCards"):
+        for _, result in _blocks(card, "evaluations"):
+            evaluation = data.setdefault("evaluation", {})
+            if isinstance(evaluation, dict) and isinstance(
+                records := evaluation.setdefault("records", []), list
+            ):
+                records.append({"model": card.get("name")} | result)
+        card.pop("evaluations", None)
+
+
+def _block(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _blocks(parent: dict[str, Any], key: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    items = parent.get(key)
+    return (
+        (n, item) for n, item in enumerate(items if isinstance(items, list) else ()) if isinstance(item, dict)
+    )
+
+
+def _rename(block: dict[str, Any], old: str, new: str, path: KeyPath, findings: Findings) -> None:
+    """The current spelling wins where both are given."""
+    if old in block:
+        value = block.pop(old)
+        if new not in block:
+            block[new] = value
+            findings.spelt[(*path, new)] = (*path, old)

@@ -1,0 +1,153 @@
+"""The signals that read a request's size, parts and caller, and not its words."""
+
+import re
+from collections.abc import Callable
+from math import inf
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from selector.config.section import Label, NonNegative, Section
+from selector.content import in_tool_loop, needed_capabilities, parts, tool_calls
+from selector.events import Request
+from selector.signals.base import Bounds, Signal
+from selector.signals.facts import UNKNOWN, Detector, Facts, Reading, reading_of
+
+
+def _with_suffix(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KM])", value.strip().upper())):
+        return round(float(match[1]) * {"K": 1e3, "M": 1e6}[match[2]])
+    return value
+
+
+TokenCount = Annotated[NonNegative, BeforeValidator(_with_suffix, json_schema_input_type=float | str)]
+
+
+class Context(Signal):
+    min_tokens: TokenCount | None = None
+    max_tokens: TokenCount | None = None
+
+    def detector(self) -> Detector:
+        low, high = self.min_tokens or 0, inf if self.max_tokens is None else self.max_tokens
+        if (self.min_tokens is None and self.max_tokens is None) or low > high:
+            raise ValueError("needs min_tokens, max_tokens, or both in that order")
+        return lambda facts: (
+            UNKNOWN if facts.tokens is None else reading_of(low <= facts.tokens <= high, facts.tokens)
+        )
+
+
+class TextPredicate(Section):
+    equals: str | None = None
+    among: list[str] | None = Field(None, alias="in")
+    exists: bool | None = None
+
+
+class Metadata(Signal):
+    key: Label
+    predicate: TextPredicate
+
+    def detector(self) -> Detector:
+        test = self.predicate
+        if len(test.model_fields_set) != 1:
+            raise ValueError("its predicate needs exactly one of equals, in and exists")
+
+        def detect(facts: Facts) -> Reading:
+            value = (facts.request.metadata or {}).get(self.key)
+            if test.exists is not None:
+                return reading_of((value is not None) == test.exists)
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            return reading_of(value is not None and (text == test.equals or text in (test.among or ())))
+
+        return detect
+
+
+def _count_messages(request: Request, role: str | None) -> int:
+    roles = [message.get("role") for message in request.messages or ()] or ["user"]
+    return sum(role in (None, each) or (role == "non_user" and each != "user") for each in roles)
+
+
+_COUNTS: dict[str, Callable[[Request, str | None], int]] = {
+    "message": _count_messages,
+    "tool_definition": lambda request, _: len(request.tools or ()),
+    "assistant_tool_call": lambda request, _: sum(
+        len(tool_calls(message)) for message in request.messages or ()
+    ),
+    "assistant_tool_cycle": lambda request, _: _count_messages(request, "tool"),
+    "active_tool_loop": lambda request, _: (
+        request.continuation == "tool_loop" or in_tool_loop(request.messages or [])
+    ),
+    "image_content": lambda request, _: sum(
+        kind == "vision" for m in request.messages or () for kind, _ in parts(m)
+    ),
+    "tool_choice_required": lambda request, _: (
+        request.tool_choice == "required" or isinstance(request.tool_choice, dict)
+    ),
+    "tool_choice_none": lambda request, _: request.tool_choice == "none",
+    "flow_tool_state": lambda request, _: 0,  # a paused workflow, and none is ever run here
+}
+
+
+class ConversationSource(Section):
+    type: Label
+    role: Label | None = None
+
+
+class ConversationFeature(Section):
+    type: Literal["exists", "count"]
+    source: ConversationSource
+
+
+class Conversation(Signal):
+    feature: ConversationFeature
+    predicate: Bounds | None = None
+
+    def detector(self) -> Detector:
+        source, counts = self.feature.source, self.feature.type == "count"
+        if source.type not in _COUNTS:
+            raise ValueError(f"its source type should be one of {', '.join(_COUNTS)}")
+
+        def detect(facts: Facts) -> Reading:
+            value = int(_COUNTS[source.type](facts.request, source.role))
+            if facts.text is None and (source.type == "message" or not value):
+                return UNKNOWN
+            if not counts:
+                return reading_of(value > 0)
+            return reading_of(self.predicate is None or self.predicate.hold(value), value)
+
+        return detect
+
+
+class Subject(Section):
+    kind: Annotated[Literal["User", "Group"], BeforeValidator(lambda kind: str(kind).capitalize())]
+    name: Label
+
+
+class RoleBinding(Signal):
+    role: Label
+    subjects: list[Subject]
+
+    def detector(self) -> Detector:
+        users, groups = (
+            {each.name for each in self.subjects if each.kind == kind} for kind in ("User", "Group")
+        )
+
+        def detect(facts: Facts) -> Reading:
+            user, its_groups = facts.request.user_id, facts.request.user_groups or ()
+            return UNKNOWN if user is None else reading_of(user in users or not groups.isdisjoint(its_groups))
+
+        return detect
+
+
+class InputModality(Signal):
+    modality: Literal["text", "image", "audio", "video"]
+
+    def detector(self) -> Detector:
+        wanted = "vision" if self.modality == "image" else self.modality
+
+        def detect(facts: Facts) -> Reading:
+            request = facts.request
+            has_text = request.prompt or any(text for m in request.messages or () for _, text in parts(m))
+            found = bool(has_text) if wanted == "text" else wanted in needed_capabilities(request)
+            return reading_of(found) if found or facts.text is not None else UNKNOWN
+
+        return detect

@@ -1,0 +1,130 @@
+"""One request as the signals see it. Nothing is worked out until a rule asks, and then only once."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from selector.content import estimate_input_tokens, parts
+from selector.events import Request
+
+# Edit distances and n-grams cost far more than a pattern does, so they see only the start of a long text.
+MAX_WORDS = 4000
+CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"[{CJK}]|[^\W{CJK}]+")
+
+# The key under `signals`, where it is not the type that rules use.
+TYPE_BY_LIST = {
+    "keywords": "keyword",
+    "events": "event",
+    "role_bindings": "authz",
+    "embeddings": "embedding",
+    "domains": "domain",
+    "user_feedbacks": "user_feedback",
+    "reasks": "reask",
+    "preferences": "preference",
+    "classifiers": "classifier",
+}
+
+
+class Reading(NamedTuple):
+    matched: bool
+    confidence: float
+    value: float | None = None
+    known: bool = True
+
+    def report(self) -> bool | dict[str, Any]:
+        """In the form that a request's `signals` takes."""
+        if self.value is None and self.confidence == self.matched:
+            return self.matched
+        return {"matched": self.matched, "confidence": self.confidence} | (
+            {} if self.value is None else {"value": self.value}
+        )
+
+
+YES, NO, UNKNOWN = Reading(True, 1.0), Reading(False, 0.0), Reading(False, 0.0, known=False)
+Detector = Callable[["Facts"], Reading]
+
+
+def reading_of(matched: bool, value: float | None = None) -> Reading:
+    return Reading(matched, float(matched), value)
+
+
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+class Facts:
+    def __init__(self, request: Request, thresholds: Mapping[str, float]) -> None:
+        self.request = request
+        self.readings: dict[str, Reading] = {}
+        self.memo: dict[str, Any] = {}
+        self._thresholds = thresholds
+        self._given: dict[str, Any] = {}
+        # Types given as a list of the names that matched: all their other names did not.
+        self._complete: set[str] = set()
+        for key, result in (request.signals or {}).items():
+            kind, colon, name = key.partition(":")
+            kind = TYPE_BY_LIST.get(kind, kind)
+            if colon:
+                self._given[f"{kind}:{name}"] = result
+            elif isinstance(result, dict):
+                self._given |= {f"{kind}:{name}": each for name, each in result.items()}
+            elif result is not None:
+                self._complete.add(kind)
+                self._given |= {
+                    f"{kind}:{name}": True for name in (result if isinstance(result, list) else [result])
+                }
+
+    def given(self, key: str) -> Reading | None:
+        """What the caller said of `type:name`, if anything."""
+        result = self._given.get(key)
+        if result is None:
+            return NO if key.partition(":")[0] in self._complete else None
+        if isinstance(result, bool):
+            return reading_of(result)
+        fields = result if isinstance(result, dict) else {"confidence": result}
+        score = next(
+            (fields[name] for name in ("confidence", "score", "value") if fields.get(name) is not None), None
+        )
+        if (matched := fields.get("matched")) is None:
+            matched = score is not None and score > 0 and score >= self._thresholds.get(key, 0.0)
+        confidence = float(matched) if score is None else min(1.0, max(0.0, score))
+        return Reading(matched, confidence, fields.get("value", score))
+
+    def read(self, key: str, detect: Detector) -> Reading:
+        if key not in self.readings:
+            reading = (self.given(key) if key in self._given else None) or detect(self)
+            self.readings[key] = reading if reading.known else self.given(key) or reading
+        return self.readings[key]
+
+    @cached_property
+    def text(self) -> str | None:
+        """The last user message, or the prompt. None when the request came without either."""
+        for message in reversed(self.request.messages or ()):
+            if message.get("role") == "user":
+                return "\n".join(text for kind, text in parts(message) if kind == "text")
+        return self.request.prompt or ("" if self.request.messages else None)
+
+    @cached_property
+    def data(self) -> bytes:
+        return (self.text or "").encode()
+
+    @cached_property
+    def words(self) -> list[str]:
+        return words_of((self.text or "")[: MAX_WORDS * 16])[:MAX_WORDS]
+
+    @cached_property
+    def folded_words(self) -> list[str]:
+        return [word.lower() for word in self.words]
+
+    @cached_property
+    def word_count(self) -> int:
+        return len(words_of(self.text or ""))
+
+    @cached_property
+    def tokens(self) -> int | None:
+        request = self.request
+        if request.input_tokens is not None or self.text is None:
+            return request.input_tokens
+        return estimate_input_tokens(request)

@@ -1,0 +1,88 @@
+"""Rule trees. A test gives a confidence when it matches, MISS when it does not, and None when it cannot tell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from selector.config.faults import Findings
+from selector.config.section import KeyPath
+from selector.signals.facts import Detector, Facts
+from selector.signals.library import Library
+from selector.signals.schema import Rule
+
+MISS = -1.0
+Test = Callable[[Facts], float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    test: Test
+    on_unknown: str | None
+    needs: frozenset[str]
+
+
+def compile_rules(root: Rule, library: Library, path: KeyPath, findings: Findings) -> Condition | None:
+    """None matches every request."""
+    if root.type is None and not root.conditions and root.operator in (None, "AND"):
+        return None
+    needs: set[str] = set()
+
+    def build(rule: Rule, here: KeyPath) -> Test:
+        if rule.on_unknown and rule is not root:
+            findings.fault((*here, "on_unknown"), "belongs at the root of the rules")
+        if rule.type is not None and rule.name is not None and not rule.conditions:
+            source = library.source(rule.type, f"{rule.name}:{rule.label}" if rule.label else rule.name, here)
+            needs.update(source.needs)
+            return _leaf(rule, source.read, three_valued=root.on_unknown is not None)
+        if rule.type is not None or rule.name is not None:
+            findings.fault(here, "needs either type and name, or operator and conditions")
+        if rule.operator == "NOT" and len(rule.conditions) != 1:
+            findings.fault((*here, "conditions"), "NOT takes exactly one condition")
+        children = [build(child, (*here, "conditions", n)) for n, child in enumerate(rule.conditions)]
+        return {"AND": _all, "OR": _any, "NOT": _not}[rule.operator or "AND"](children)
+
+    test = build(root, path)
+    return Condition(test, root.on_unknown, frozenset(needs))
+
+
+def _leaf(rule: Rule, read: Detector, three_valued: bool) -> Test:
+    def test(facts: Facts) -> float | None:
+        reading = read(facts)
+        if not reading.known and three_valued:
+            return None
+        if not reading.known and reading.value is None:
+            return 0.0 if rule.on_error == "match" else MISS
+        if rule.predicate is None:
+            return reading.confidence if reading.matched else MISS
+        holds = rule.predicate.hold(reading.confidence if reading.value is None else reading.value)
+        return (reading.confidence or 1.0) if holds else MISS
+
+    return test
+
+
+def _all(children: list[Test]) -> Test:
+    def test(facts: Facts) -> float | None:
+        total, is_unknown = 0.0, False
+        for child in children:
+            if (result := child(facts)) == MISS:
+                return MISS
+            total, is_unknown = total + (result or 0.0), is_unknown or result is None
+        return None if is_unknown else total / max(1, len(children))
+
+    return test
+
+
+def _any(children: list[Test]) -> Test:
+    def test(facts: Facts) -> float | None:
+        results = [child(facts) for child in children]
+        best = max((result for result in results if result is not None), default=MISS)
+        return None if best == MISS and None in results else best
+
+    return test
+
+
+def _not(children: list[Test]) -> Test:
+    def test(facts: Facts) -> float | None:
+        result = children[0](facts)
+        return None if result is None else 1.0 if result == MISS else MISS
+
+    return test
