@@ -12,6 +12,7 @@ ON_KAFKA = {
     "throughput": kafka.throughput,
     "latency": kafka.latency,
     "checkpoints": kafka.checkpoints,
+    "watched": kafka.watched,
     "soak": faults.soak,
 }
 

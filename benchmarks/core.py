@@ -8,6 +8,7 @@ import psutil
 from benchmarks import workload
 from benchmarks.workload import spread
 from selector import Completion, Engine, Request, parse_event
+from selector.events import REPORTS, REQUESTS
 from tests.builders import PROTECTED, policy_of
 
 
@@ -16,7 +17,7 @@ def cost_us(config, count=20_000, open_leases=100):
     engine, candidates = Engine(policy_of(config)), len(config["providers"]["models"])
     now, deciding_s, learning_s = 1000.0, 0.0, 0.0
     for n in range(-500 * candidates, 0):
-        engine.observe(parse_event(workload.completion(n, candidates), default=Completion), now)
+        engine.observe(parse_event(workload.completion(n, candidates), REPORTS, Completion), now)
     for n in range(open_leases):
         engine.route(Request(request_id=f"open-{n}"), now)
     for first in range(0, count, 50):
@@ -25,10 +26,10 @@ def cost_us(config, count=20_000, open_leases=100):
         now += 0.005
         began_s = time.perf_counter()
         for data in requests:
-            orjson.dumps(engine.route(parse_event(data, default=Request), now))
+            orjson.dumps(engine.route(parse_event(data, REQUESTS, Request), now))
         decided_s = time.perf_counter()
         for data in completions:
-            engine.observe(parse_event(data, default=Completion), now)
+            engine.observe(parse_event(data, REPORTS, Completion), now)
         deciding_s += decided_s - began_s
         learning_s += time.perf_counter() - decided_s
     return deciding_s / count * 1e6, learning_s / count * 1e6

@@ -105,6 +105,23 @@ def checkpoints(broker, runs):
     )
 
 
+def watched(broker, runs):
+    last_s = [0.0]
+
+    def watch(worker):
+        """What an open page asks for, and a scrape as often."""
+        if time.monotonic() > last_s[0] + 1:
+            last_s[0] = time.monotonic()
+            assert worker.get("/live")[0] == worker.get("/metrics")[0] == 200
+
+    on, off = zip(
+        *([worker_rate(broker, watch=each)[0] for each in (watch, None)] for _ in range(runs)), strict=True
+    )
+    print(
+        f"Decisions/s with the page open and a scrape a second: {spread(on)}; with neither {spread(off)}; {ratio(on, off)}"
+    )
+
+
 def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2):
     """Open loop, timed from when each request was due. Both sides are sent completions."""
     consumer = Consumer(rig.client | {"group.id": "meter", "fetch.wait.max.ms": 100})

@@ -111,6 +111,7 @@ class Decision(Choice, total=False):
     protection: ProtectionReport
     selection_trace: dict[str, Any]
     candidates: dict[str, Factors]
+    contributions: dict[str, dict[str, float]]
     predictions: dict[str, Prediction]
     preview: bool
     completion_partition: int

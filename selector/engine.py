@@ -67,14 +67,14 @@ class Engine:
         *,
         partition: int = 0,
         sent: float | None = None,
-        sample: bool = True,
+        learn: bool = True,
     ) -> Outcome:
         """Apply a report. Any order, and any number of repeats, leave the tables right."""
         now_s = self.tables.advance(now)
         if isinstance(event, Started):
             return self.tables.start(event, partition)
         at_s = sent if event.time is None else event.time
-        return self.tables.complete(event, now_s if at_s is None else min(at_s, now_s), partition, sample)
+        return self.tables.complete(event, now_s if at_s is None else min(at_s, now_s), partition, learn)
 
     def advance(self, now: float) -> None:
         """Let leases and samples expire when there is no traffic."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
 MAX_EVENT_BYTES = 1_048_576
 MAX_ATTEMPT = 16
+TOPIC_PATTERN = r"^[A-Za-z0-9._-]{1,249}$"
 DEFAULT_DEADLINE_MS = 30_000.0
 _YEAR_3000_S = 32_503_680_000
 _DAY_MS = 86_400_000
@@ -136,7 +137,7 @@ class Request(_Event):
     deadline_ms: Millis | None = None
     preview: bool | None = None
     explain: bool | None = None
-    reply_to: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")] | None = None
+    reply_to: Annotated[str, Field(pattern=TOPIC_PATTERN)] | None = None
 
 
 class _Report(_Event):
@@ -165,6 +166,8 @@ class Completion(_Report):
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     cached_tokens: Tokens | None = None
+    # Its id is not one of ours, so it closes the oldest lease on its deployment.
+    foreign: bool | None = None
     retry_after_ms: Annotated[float, Field(ge=0)] | None = None
     headers: dict[str, Any] | None = Field(None, max_length=256, repr=False)
 
@@ -184,9 +187,10 @@ class Completion(_Report):
 
 
 Event = Request | Started | Completion
-REQUESTS: Mapping[str, type[Event]] = {"request": Request}
-REPORTS: Mapping[str, type[Event]] = {"completion": Completion, "started": Started}
-KINDS = {**REQUESTS, **REPORTS}
+EventT = TypeVar("EventT", bound=Event)
+REQUESTS: Mapping[str, type[Request]] = {"request": Request}
+REPORTS: Mapping[str, type[Completion | Started]] = {"completion": Completion, "started": Started}
+KINDS: Mapping[str, type[Event]] = {**REQUESTS, **REPORTS}
 
 
 class InvalidEvent(ValueError):
@@ -212,9 +216,13 @@ class Envelope(BaseModel):
         return value if isinstance(value, str) and 0 < len(value) <= 256 else None
 
 
+@overload
+def parse_event(data: bytes | str | None) -> Event: ...
+@overload
 def parse_event(
-    data: bytes | str | None, kinds: Mapping[str, type[Event]] = KINDS, default: type[Event] | None = None
-) -> Event:
+    data: bytes | str | None, kinds: Mapping[str, type[EventT]], default: type[EventT]
+) -> EventT: ...
+def parse_event(data: bytes | str | None, kinds: Mapping[str, Any] = KINDS, default: Any = None) -> Any:
     """Read one JSON event of one of `kinds`. Without a `default` kind it needs a `type`."""
     if data is None:
         raise InvalidEvent("tombstone", "The record has no value.")
@@ -232,7 +240,7 @@ def parse_event(
     try:
         return kind.model_validate_json(data)
     except ValidationError as error:
-        raise InvalidEvent("invalid_field", _describe(error), envelope) from None
+        raise InvalidEvent("invalid_field", describe(error), envelope) from None
 
 
 def _envelope(data: bytes | str) -> Envelope:
@@ -254,7 +262,7 @@ def _too_large(data: bytes | str, envelope: Envelope | None) -> InvalidEvent:
     return InvalidEvent("too_large", message, envelope)
 
 
-def _describe(error: ValidationError) -> str:
+def describe(error: ValidationError) -> str:
     # Only the top-level field is named: deeper keys are the caller's own text.
     by_field: dict[object, str] = {}
     for fault in error.errors(include_url=False, include_input=False):

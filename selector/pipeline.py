@@ -15,7 +15,7 @@ from selector.stages.constraints import Constraints, Pool, require_enough
 from selector.stages.placement import fallback_chain, place
 from selector.stages.probing import Prober
 from selector.stages.routing import Router, edited
-from selector.tables.affinity import opaque
+from selector.tables.affinity import affinity_key
 from selector.tables.leases import Finished, Lease
 from selector.tables.sessions import Session
 from selector.tables.state import Tables
@@ -68,17 +68,18 @@ class Pipeline:
             winner, others = _protect(route, route.protection, session, ranking, pool, query, decision)
 
         # A probe would only be undone by protection, or would drag a session along with it.
-        prober = self._probers.get(route) if session is None and not decision["degraded"] else None
+        prober = self._probers.get(route) if session_key is None and not decision["degraded"] else None
         probe = prober.choose(ranking, too_slow, query.now_s) if prober else None
         if probe is not None:
             decision["reason"] = "probe"
             decision["message"] = f"{probe.label} is probed to measure it; {winner.label} ranked first."
             decision["degraded"] = probe in too_slow
             seat, rule = place(probe, query)
-            winner = next((option for option in others if option.label == probe.label), probe)
+            # Only what passed every stage may be a fallback, and so not the other seats of a loser.
+            winner = next((o for o in others if o.label == probe.label), probe.limited_to([seat]))
             rule = "probe" if len(probe.seats) < len(winner.seats) else rule
         else:
-            seat, rule = _seat(winner, ranking, session, query)
+            seat, rule = place(winner, query, ranking.favoured if winner is ranking.order[0] else ())
         decision.update(seat.choice)  # type: ignore[typeddict-item]
         decision["deployment_reason"] = rule
         decision["quality"] = winner.evidence
@@ -101,7 +102,7 @@ class Pipeline:
             request, self._tables.now_s, self._seed, tokens, budget, priced, self._tables.estimators
         )
         if name := request.prefix_key or request.session_id:
-            query.affinity_key = key = opaque(request.tenant or "", name)
+            query.affinity_key = key = affinity_key(request.tenant, name)
             query.warmth = self._tables.affinity.since(key, query.now_s - self._policy.telemetry.affinity_s)
         return query
 
@@ -150,6 +151,8 @@ def _rank(
     decision["reason"], decision["message"], decision["scores"] = reason, message, ranking.scores
     if ranking.trace:
         decision["selection_trace"] = ranking.trace
+    if ranking.contributions:
+        decision["contributions"] = ranking.contributions
     if ranking.predictions:
         decision["predictions"] = ranking.predictions
     return ranking, too_slow
@@ -181,25 +184,17 @@ def _protect(
         owner = protection.owner_among(pool.eligible, session)
         seats = owner.seats if owner else ()
         blocks = [seat.state.blocks(query.input_tokens, query.output_tokens, query.now_s) for seat in seats]
-        if all(blocks) and (wait_ms := retry_after_ms(blocks, query.now_s)) is not None:
+        if any(blocks) and (wait_ms := retry_after_ms(blocks, query.now_s)) is not None:
             decision["retry_after_ms"] = wait_ms
         message = f"This {verdict.reason} continuation needs {report['owner']}, which is excluded."
         raise Refusal("unavailable", "session_owner_excluded", message)
     winner, others = base, ranking.order
     if settings.mode == "apply" and verdict.owner and verdict.action == "hold":
         winner, others = verdict.owner, () if verdict.locked else others
-    if winner is not base:
+    if winner.label != base.label:
         decision["reason"] = "session_hold"
         decision["message"] = (
             f"{winner.label} keeps its session ({verdict.reason}); {base.label} ranked first."
         )
     report["final"] = winner.label
     return winner, others
-
-
-def _seat(winner: Option, ranking: Ranking, session: Session | None, query: Query) -> tuple[Seat, str]:
-    if session and query.request.continuation == "nonportable":
-        for seat in winner.seats:
-            if seat.target == session.owner:
-                return seat, "session"  # the state that cannot move is held there
-    return place(winner, query, ranking.favoured if winner is ranking.order[0] else ())

@@ -186,6 +186,8 @@ class Policy:
     entry_names: Mapping[str, str]  # a model name to the recipe that it reaches
     pinned: Mapping[str, Route]
     telemetry: TelemetrySettings
+    # What other systems call a model, or one of its deployments.
+    foreign_names: Mapping[str, tuple[str, str | None]]
     warnings: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
 

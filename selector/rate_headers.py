@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from math import isfinite
+from typing import Any
 
 _UNIT_S = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _GO_DURATION = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|us|ns|h|m|s)")
@@ -23,6 +24,15 @@ _NAMES = [
         for kind in ("requests", "tokens", "input-tokens", "output-tokens")
     ),
 ]
+
+
+def about_limits(headers: Mapping[str, Any]) -> dict[str, Any]:
+    """The others can be cookies and keys, and must go no further."""
+    return {
+        name: value
+        for name, value in headers.items()
+        if "ratelimit" in name.lower() or name.lower().startswith("retry")
+    }
 
 
 class RateHeaders:

@@ -4,27 +4,27 @@ Neither ever awaits, so a pick and its lease are one step, and no bad record sto
 """
 
 import logging
+import re
 import time
 import traceback
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from typing import cast
+from fnmatch import translate
 
 import orjson
 from aiokafka import ConsumerRecord
 
-from selector import Completion, Decision, Engine, InvalidEvent, Request, Started, parse_event
+from selector import Completion, Decision, Engine, InvalidEvent, Request
 from selector.engine import DUPLICATE
-from selector.events import REPORTS, REQUESTS
+from selector.events import REPORTS, REQUESTS, TOPIC_PATTERN
 from selector.shadow import Shadow
 from streams.journal import Stamper
 from streams.outbox import Outbox, Parcels, Record
 from streams.progress import Progress
 from streams.settings import WorkerSettings
+from streams.tally import Tally
 from streams.topics import ALIGNED
 from streams.transport import App, Batch
+from streams.wire import Wrapping, event_of
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +38,6 @@ Records = Mapping[int, list[ConsumerRecord]]
 Finish = Callable[[], None]
 
 
-@dataclass
-class Tally:
-    """Counts since the process began. Every key comes from the policy or from our own codes."""
-
-    decisions: Counter[tuple[str, str, str, str]] = field(default_factory=Counter)
-    reports: Counter[str] = field(default_factory=Counter)
-    dead_letters: Counter[str] = field(default_factory=Counter)
-    undelivered_replies: Counter[str] = field(default_factory=Counter)
-    repeats_dropped: int = 0
-
-
 class Agents:
     def __init__(self, settings: WorkerSettings, engine: Engine, outbox: Outbox, tally: Tally) -> None:
         self.outbox = outbox
@@ -58,8 +47,8 @@ class Agents:
         self._engine = engine
         self._stamper = Stamper(engine.tables.latency.run_id, engine.seed)
         self._cluster = cluster = settings.cluster
-        self._decisions_topic = cluster.topic("decisions")
-        self._reply_globs = settings.reply_topics or (cluster.topic("replies*"),)
+        globs = "|".join(map(translate, settings.reply_topics or [cluster.topic("replies*")]))
+        self._allowed_topics = re.compile(f"(?={TOPIC_PATTERN})(?:{globs})")
         self._own_topics = {cluster.topic(kind) for kind in (*ALIGNED, "dead-letters", "fleet", "shadow")}
 
     def register(self, app: App) -> None:
@@ -73,82 +62,90 @@ class Agents:
         now_s = time.time()
         journal: Parcels = {}
         replies: Parcels = {}
-        counts = self.tally.decisions
         for partition, records in batch.items():
-            answers: list[Record] = []
             progress = self.progress[partition]
             progress.requests = records[-1].offset + 1
-            for record in records:
-                if progress.answered and self._repeat(record, progress, replies):
-                    continue
-                decision, reply_to = self._decide(record, now_s, journal, replies)
-                if decision is None:
-                    continue
-                counts[
-                    decision.get("route", ""),
-                    decision.get("model", ""),
-                    decision["status"],
-                    decision["reason"],
-                ] += 1
-                # A repeated request gets its first decision again, byte for byte.
-                if "source" not in decision:
-                    decision["source"] = self._stamper.stamp(partition, record.offset)
-                answers.append(answer := (_key(record), orjson.dumps(decision), ()))
-                if reply_to is not None:
-                    replies.setdefault((reply_to, partition), []).append(answer)
-            if answers:
-                journal[self._decisions_topic, partition] = answers
+            answers = [self._answer(record, progress, now_s, journal, replies) for record in records]
+            if written := [answer for answer in answers if answer is not None]:
+                journal[self._cluster.topic("decisions"), partition] = written
         self.outbox.post(journal, replies, finish)
 
-    def _repeat(self, record: ConsumerRecord, progress: Progress, replies: Parcels) -> bool:
-        """Whether the journal has answered this record. Its reply may have been lost, so that is sent again."""
-        earlier = progress.answered.pop(record.offset, None)
-        if earlier is None:
-            if record.offset > next(reversed(progress.answered)):
-                progress.answered.clear()
-            return False
+    def _answer(
+        self, record: ConsumerRecord, progress: Progress, now_s: float, journal: Parcels, replies: Parcels
+    ) -> Record | None:
+        """The record for the journal, if this request gets one. Dead letters and replies go in their parcels."""
+        began_s = time.perf_counter()
+        wrapping = Wrapping.of(record) if record.headers else None
+        request, reply_to = self._read(record, wrapping)
+        # A huge key could push the decision over the broker's limit, and then nothing could be written.
+        key = record.key if record.serialized_key_size <= MAX_KEY_BYTES else None
+        answer = None
+        if progress.answered and (value := progress.earlier_answer(record.offset, request.request_id)):
+            decision = orjson.loads(value)  # the journal has it, but its reply may have been lost
+        elif (decision := self._decide(request, record, now_s, journal, replies)) is not None:
+            if "source" not in decision:  # a repeated request gets its first decision again, byte for byte
+                decision["source"] = self._stamper.stamp(record.partition, record.offset)
+            value = orjson.dumps(decision)
+            answer = key, value, wrapping.journal_headers(decision) if wrapping else ()
+            self.tally.add(decision, time.perf_counter() - began_s)
+        else:
+            return None
+        if reply_to is not None:
+            partition = (
+                record.partition
+                if wrapping is None or wrapping.reply_partition is None
+                else wrapping.reply_partition
+            )
+            reply = (key, *wrapping.reply(decision, value)) if wrapping else (key, value, ())
+            replies.setdefault((reply_to, partition), []).append(reply)
+        return answer
+
+    def _read(
+        self, record: ConsumerRecord, wrapping: Wrapping | None
+    ) -> tuple[Request | InvalidEvent, str | None]:
+        """The request or what is wrong with it, and where else to answer."""
         request: Request | InvalidEvent
         try:
-            request = cast(Request, parse_event(record.value, REQUESTS, Request))
+            request = event_of(record, REQUESTS, Request)
         except InvalidEvent as fault:
-            request = fault
-        if request.request_id != orjson.loads(earlier)["request_id"]:
-            return False  # the requests topic was made anew, and its offsets began again
-        if request.reply_to and self._may_reply(request.reply_to):
-            replies.setdefault((request.reply_to, record.partition), []).append((_key(record), earlier, ()))
-        return True
+            request = fault.with_traceback(None)
+        topic = request.reply_to or (wrapping.reply_topic if wrapping else None)
+        if topic is None or (topic not in self._own_topics and self._allowed_topics.match(topic)):
+            return request, topic
+        if isinstance(request, Request):
+            refusal = InvalidEvent(
+                "reply_topic_not_allowed", "The reply topic does not match this worker's --reply-topics."
+            )
+            refusal.request_id = request.request_id
+            return refusal, None
+        return request, None
 
     def _decide(
-        self, record: ConsumerRecord, now_s: float, journal: Parcels, replies: Parcels
-    ) -> tuple[Decision | None, str | None]:
+        self,
+        request: Request | InvalidEvent,
+        record: ConsumerRecord,
+        now_s: float,
+        journal: Parcels,
+        replies: Parcels,
+    ) -> Decision | None:
         engine = self._engine
-        try:
-            request = cast(Request, parse_event(record.value, REQUESTS, Request))
-        except InvalidEvent as fault:
-            self._dead_letter(record, fault.cause, str(fault), fault.request_id, journal)
-            if fault.request_id is None:
-                return None, None
-            reply_to = fault.reply_to if fault.reply_to and self._may_reply(fault.reply_to) else None
-            return engine.refuse(fault.request_id, now_s, "invalid", fault.cause, str(fault)), reply_to
-        if request.reply_to is not None and not self._may_reply(request.reply_to):
-            cause, message = (
-                "reply_topic_not_allowed",
-                "reply_to does not match this worker's --reply-topics.",
-            )
-            self._dead_letter(record, cause, message, request.request_id, journal)
-            return engine.refuse(request.request_id, now_s, "invalid", cause, message), None
+        if isinstance(request, InvalidEvent):
+            self.dead_letter(record, request.cause, str(request), request.request_id, journal)
+            if request.request_id is None:
+                return None
+            return engine.refuse(request.request_id, now_s, "invalid", request.cause, str(request))
         try:
             decision = engine.route(request, now_s, partition=record.partition, sent=_sent_s(record))
-            if self.shadow and not request.preview and decision["reason"] != DUPLICATE:
-                self._follow(self.shadow, request, decision, record, replies)
         except Exception as error:
             message = self._own_fault(record, error, request.request_id, journal)
-            decision = engine.refuse(request.request_id, now_s, "error", "internal_error", message)
+            return engine.refuse(request.request_id, now_s, "error", "internal_error", message)
         if decision["reason"] == DUPLICATE:
             # The first decision is no longer at hand, and a different one must not follow it.
             self.tally.repeats_dropped += 1
-            return None, None
-        return decision, request.reply_to
+            return None
+        if self.shadow and not request.preview and "source" not in decision:
+            self._follow(self.shadow, request, decision, record, replies)
+        return decision
 
     def _follow(
         self, shadow: Shadow, request: Request, live: Decision, record: ConsumerRecord, replies: Parcels
@@ -160,7 +157,7 @@ class Agents:
             log.error("The shadow policy failed with %s.", type(error).__name__)
         else:
             place = self._cluster.topic("shadow"), record.partition
-            replies.setdefault(place, []).append((_key(record), orjson.dumps(decision), ()))
+            replies.setdefault(place, []).append((request.request_id.encode(), orjson.dumps(decision), ()))
 
     def learn(self, batch: Records, finish: Finish) -> None:
         now_s = time.time()
@@ -172,16 +169,16 @@ class Agents:
             progress.completions = records[-1].offset + 1
             for record in records:
                 try:
-                    event = cast(Completion | Started, parse_event(record.value, REPORTS, Completion))
-                    sample = record.offset >= progress.sampled_until
+                    event = event_of(record, REPORTS, Completion)
+                    is_new = record.offset >= progress.sampled_until
                     counts[
-                        observe(event, now_s, partition=partition, sent=_sent_s(record), sample=sample)
+                        observe(event, now_s, partition=partition, sent=_sent_s(record), learn=is_new)
                     ] += 1
                     if self.shadow:
                         self.shadow.observe(event, partition, _sent_s(record))
                 except InvalidEvent as fault:
                     if record.offset >= progress.lettered_until:
-                        self._dead_letter(record, fault.cause, str(fault), fault.request_id, journal)
+                        self.dead_letter(record, fault.cause, str(fault), fault.request_id, journal)
                 except Exception as error:
                     self._own_fault(record, error, None, journal)
             self._stamper.applied(partition, progress.completions, self._engine.tables.advance(now_s))
@@ -189,19 +186,16 @@ class Agents:
             log.warning(_UNMATCHED, counts["unmatched"])
         self.outbox.post(journal, {}, finish)
 
-    def _may_reply(self, topic: str) -> bool:
-        return topic not in self._own_topics and any(fnmatchcase(topic, glob) for glob in self._reply_globs)
-
     def _own_fault(
         self, record: ConsumerRecord, error: Exception, request_id: str | None, journal: Parcels
     ) -> str:
         # The exception's text is left out, since it could quote the event.
         message = f"route-selector failed on this event with {type(error).__name__}."
         log.error("%s\n%s", message, "".join(traceback.format_tb(error.__traceback__)))
-        self._dead_letter(record, "internal_error", message, request_id, journal)
+        self.dead_letter(record, "internal_error", message, request_id, journal)
         return message
 
-    def _dead_letter(
+    def dead_letter(
         self, record: ConsumerRecord, cause: str, message: str, request_id: str | None, journal: Parcels
     ) -> None:
         """Says where the record is and never what it holds, which can be a prompt."""
@@ -212,7 +206,7 @@ class Agents:
         letter = {
             "type": "dead_letter",
             "version": DEAD_LETTER_VERSION,
-            "time": self._engine.tables.now_s,
+            "time": time.time(),
             "cause": cause,
             "message": message,
             "topic": record.topic,
@@ -224,11 +218,6 @@ class Agents:
         journal.setdefault((self._cluster.topic("dead-letters"), 0), []).append(
             (None, orjson.dumps(letter), ())
         )
-
-
-def _key(record: ConsumerRecord) -> bytes | None:
-    """A huge key could push the decision over the broker's limit, and then nothing could be written."""
-    return record.key if record.serialized_key_size <= MAX_KEY_BYTES else None
 
 
 def _sent_s(record: ConsumerRecord) -> float | None:

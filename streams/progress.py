@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import orjson
+
 
 @dataclass(slots=True)
 class Progress:
@@ -17,3 +19,11 @@ class Progress:
     lettered_until: int = 0
     sampled_until: int = 0
     slot: Literal[0, 1] = 0
+
+    def earlier_answer(self, offset: int, request_id: str | None) -> bytes | None:
+        """The journal's decision for the request at this offset, if it has one."""
+        value = self.answered.pop(offset, None)
+        if value is None and offset > next(reversed(self.answered)):
+            self.answered.clear()
+        # Another id means that the requests topic was made anew, and its offsets began again.
+        return value if value and orjson.loads(value)["request_id"] == request_id else None

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _MAX_LOOKBACK = 50_000
 # Completions that are left after this are read beside the requests.
 _CATCH_UP_S = 1.5
+_CLOCK_SKEW_S = 60.0
 Bounds = dict[TopicPartition, range]
 
 
@@ -100,6 +101,8 @@ class Recovery:
     ) -> None:
         place = self._place("decisions", partition)
         held = bounds[place]
+        if manifest is not None and manifest.requests > progress.requests + _MAX_LOOKBACK:
+            await self._skip_answered(reader, partition, progress, manifest)
         if manifest is not None and manifest.requests <= progress.requests:
             start = manifest.decisions
         else:
@@ -119,6 +122,16 @@ class Recovery:
                     later.append(decision)
             snapshot.redo(self._engine.tables, later, partition)
             await asyncio.sleep(0)
+
+    async def _skip_answered(
+        self, reader: LogReader, partition: int, progress: Progress, manifest: Manifest
+    ) -> None:
+        """The group's offsets were lost or reset. The last request covered must be as old as the checkpoint says."""
+        async for records in reader.read(
+            self._place("requests", partition), manifest.requests - 1, manifest.requests
+        ):
+            if records[0].timestamp / 1000 <= manifest.time + _CLOCK_SKEW_S:
+                progress.requests = manifest.requests
 
     async def _catch_up(
         self, reader: LogReader, bounds: Bounds, partition: int, manifest: Manifest, deadline_s: float

@@ -50,6 +50,9 @@ class WorkerSettings:
     worker_id: str
     group: str | None = None
     http: tuple[str, int] = ("127.0.0.1", 0)
+    http_token: str | None = field(default=None, repr=False)
+    otlp_topics: tuple[str, ...] = ()
+    litellm_topics: tuple[str, ...] = ()
     reply_topics: tuple[str, ...] = ()
     scope: Literal["local", "fleet"] = "local"
     partitions: int = 4

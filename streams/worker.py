@@ -13,13 +13,15 @@ from aiokafka.errors import KafkaError
 
 from selector import Engine, Policy
 from selector.shadow import Shadow
-from streams.agents import Agents, Tally
+from streams.agents import Agents
+from streams.bridge import Bridge
 from streams.errors import Failure
 from streams.fleet_feed import FleetFeed
 from streams.outbox import Outbox, is_passing
 from streams.progress import Progress
 from streams.recovery import Recovery
 from streams.settings import WorkerSettings
+from streams.tally import Tally
 from streams.topics import prepare_topics
 from streams.transport import App, Offsets
 
@@ -85,6 +87,7 @@ class Worker:
             async with asyncio.timeout(_DRAIN_S):
                 await self.app.consumer.drain()
                 if self._feed:
+                    self.engine.own(())  # the next owner counts these leases now
                     await self._feed.publish()
         for task in self._tasks:
             task.cancel()
@@ -103,6 +106,8 @@ class Worker:
         )
         if self._feed:
             self.spawn(self._feed.run())
+        if self.settings.otlp_topics or self.settings.litellm_topics:
+            self.spawn(Bridge(self.settings, self.engine, self.agents, self._partition_count).run())
         await self.app.start()
         while not self.app.crashed:
             self.engine.advance(time.time())

@@ -173,6 +173,11 @@ class Rig:
         self.producer.produce(self.topic(kind), value, **options)
         self.producer.poll(0)
 
+    def send_compressed(self, codec, kind, event):
+        producer = Producer(self.client | {"compression.type": codec, "message.max.bytes": 5_000_000})
+        producer.produce(self.topic(kind), json.dumps(event))
+        producer.flush()
+
     def complete(self, decision, **fields):
         event = {"request_id": decision["request_id"]} | fields
         self.send("completions", event, partition=decision["completion_partition"])

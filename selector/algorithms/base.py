@@ -29,6 +29,7 @@ class Ranking:
     plans_probes: bool = False
     probe: tuple[Option, Seat] | None = None
     predictions: dict[str, Prediction] | None = None
+    contributions: dict[str, dict[str, float]] | None = None
 
 
 class QualitySource(Section):

@@ -10,7 +10,7 @@ from selector.config.catalog import Catalog, enrich
 from selector.config.dialect import modernise
 from selector.config.document import read_yaml
 from selector.config.faults import ConfigError, Findings, suggest
-from selector.config.models import compile_models
+from selector.config.models import Declared, compile_models
 from selector.config.routes import RouteCompiler
 from selector.config.schema import Document, Profile
 from selector.config.section import KeyPath
@@ -66,6 +66,7 @@ def _compile(document: Document, findings: Findings) -> Policy:
 
     pinner = replace(compiler, requirements=_requirements(profiles["default"][0]))
     entrypoints = _entrypoints(document, recipes, set(models), findings)
+    foreign_names = _foreign_names(document, models, findings)
     findings.warn_of_unset_variables()
     return Policy(
         version=document.policy_version or _fingerprint(document, recipes),
@@ -74,8 +75,9 @@ def _compile(document: Document, findings: Findings) -> Policy:
         entry_names=entrypoints,
         pinned={name: pinner.single(name, "pinned") for name in models},
         telemetry=TelemetrySettings(
-            **{key.replace("_seconds", "_s"): value for key, value in document.telemetry}
+            **{key.replace("_seconds", "_s"): value for key, value in document.telemetry if key != "names"}
         ),
+        foreign_names=foreign_names,
         warnings=findings.render(findings.warnings),
         unused=tuple(sorted(findings.unused)),
     )
@@ -152,6 +154,23 @@ def _entrypoints(
                 )
             names[name] = entry.recipe
     return names
+
+
+def _foreign_names(
+    document: Document, models: Mapping[str, Declared], findings: Findings
+) -> dict[str, tuple[str, str | None]]:
+    ours: dict[str, tuple[str, str | None]] = {name: (name, None) for name in models}
+    ours |= {
+        f"{name}/{spec.name}": (name, spec.name)
+        for name, each in models.items()
+        for spec in each.model.deployments
+    }
+    for theirs, name in document.telemetry.names.items():
+        if name not in ours:
+            findings.fault(
+                ("telemetry", "names", theirs), f"should be a model or model/backend{suggest(name, ours)}"
+            )
+    return {theirs: ours[name] for theirs, name in document.telemetry.names.items() if name in ours}
 
 
 def _fingerprint(document: Document, recipes: Mapping[str, Recipe]) -> str:

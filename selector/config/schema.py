@@ -195,6 +195,7 @@ class Telemetry(Section):
     lease_seconds: Seconds = 600.0
     silence_seconds: Seconds = 30.0
     affinity_seconds: Seconds = 300.0
+    names: dict[str, Label] = Field(default_factory=dict)
 
 
 class Document(Section):

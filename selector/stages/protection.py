@@ -29,7 +29,7 @@ def session_key(route: Route, request: Request) -> str | None:
     if route.protection is None or request.session_id is None:
         return None
     conversation = request.conversation_id if route.protection.scope == "conversation" else None
-    return opaque(route.recipe, request.session_id, conversation or "")
+    return opaque(request.tenant or "", route.recipe, request.session_id, conversation or "")
 
 
 def owner_among(options: Sequence[Option], session: Session) -> Option | None:
@@ -49,6 +49,10 @@ def judge(
         return Verdict("base", "no_owner")
     owner, base = owner_among(ranking.order, session), ranking.order[0]
     if (continuation := continuation_of(query.request)) != "portable":
+        if owner and continuation == "nonportable" and session.owner.deployment:
+            # The state that cannot move is held by one deployment, and no other of the model has it.
+            seats = [seat for seat in owner.seats if seat.target.deployment == session.owner.deployment]
+            owner = owner.limited_to(seats) if seats else None
         return Verdict("hold" if owner else "refuse", continuation, owner, locked=True)
     if owner is None:
         return Verdict("base", "owner_excluded")

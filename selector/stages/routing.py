@@ -43,16 +43,15 @@ class Router:
         return route
 
     def _pin(self, route: Route | None, model: str) -> Route:
-        """A pinned model is never ranked or replaced. A named route lends it its controls and strictness."""
-        alone = self._policy.pinned[model]
-        if route is None:
-            return alone
-        listed = tuple(candidate for candidate in route.candidates if candidate.model.name == model)
-        strict = route.on_unavailable == "fail" or route.ranker.on_no_candidates == "fail"
-        on_unavailable = "fail" if strict else alone.on_unavailable
-        return replace(
-            alone, name=route.name, candidates=listed or alone.candidates, on_unavailable=on_unavailable
+        """A pinned model is never replaced. A named route that lists it still applies its controls, floor and SLOs."""
+        listed = (
+            tuple(candidate for candidate in route.candidates if candidate.model.name == model)
+            if route
+            else ()
         )
+        if route is None or not listed or route.cannot_run:
+            return replace(self._policy.pinned[model], name=route.name if route else None)
+        return replace(route, candidates=listed, minimum_candidates=1, probe_rate=0.0, origin="pinned")
 
 
 def _match(recipe: Recipe, request: Request, decision: Decision) -> Route | None:

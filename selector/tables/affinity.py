@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 MAX_KEYS = 50_000
 MODELS_PER_KEY = 4
+HASHED = "blake2b:"
 
 
 class Warmth(NamedTuple):
@@ -19,6 +20,15 @@ class Warmth(NamedTuple):
 def opaque(*parts: str) -> str:
     """Callers' keys can be made from prompts, so only this hash of one is ever stored or written."""
     return blake2b("\0".join(parts).encode(), digest_size=12).hexdigest()
+
+
+def affinity_key(tenant: str | None, name: str) -> str:
+    """A recording holds the hash in place of the key, marked so that it is not hashed again."""
+    return (
+        name.removeprefix(HASHED)
+        if name.startswith(HASHED) and len(name) == len(HASHED) + 24
+        else opaque(tenant or "", name)
+    )
 
 
 class AffinityTable:

@@ -11,6 +11,9 @@ from selector.tables.health import UNHEARD_TO_SUSPECT, Health
 from selector.tables.latency import Percentiles
 from selector.tables.leases import Lease
 
+# Long calls stretch `silence_seconds`, but no more than this many times.
+_MOST_PATIENCE = 4
+
 
 @dataclass(slots=True)
 class Feed:
@@ -44,7 +47,11 @@ class DeploymentState:
         settings = self.feed.settings
         if self.feed.newest_s is None:
             return settings.lease_s  # the callers may not be reporting at all
-        return min(settings.lease_s, max(settings.silence_s, 2 * self.health.longest_call_s))
+        return min(
+            settings.lease_s,
+            max(settings.silence_s, 2 * self.health.longest_call_s),
+            _MOST_PATIENCE * settings.silence_s,
+        )
 
     def blocks(self, input_tokens: int, output_tokens: int, now_s: float) -> dict[str, float]:
         """Each reason not to send this request here, with the time at which it ends, if known."""

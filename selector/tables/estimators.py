@@ -18,6 +18,9 @@ class Estimator(Protocol):
     ) -> None:
         """A call has ended. Each is reported once."""
 
+    def forget(self, key: str) -> None:
+        """A call has ended, and nothing will be heard of how."""
+
     def advance(self, now_s: float) -> None:
         """Many small steps must end as one large step does."""
 

@@ -23,6 +23,7 @@ class Lease(NamedTuple):
     output_tokens: int = 0
     affinity_key: str | None = None
     session_key: str | None = None
+    asked_s: float | None = None  # for a fallback, when its request was routed
 
 
 class Finished(NamedTuple):
@@ -31,6 +32,7 @@ class Finished(NamedTuple):
     closed_s: float
     answered: bool
     reported: bool  # its completion has been counted
+    failed: Lease | None = None  # kept for the fallback that may follow
 
 
 def lease_key(request_id: str, attempt: int | None = 0) -> str:
@@ -67,12 +69,17 @@ class LeaseTable:
             self.release(next(iter(self.open)), lease.opened_s)
         return True
 
-    def release(self, key: str, now_s: float, reported: bool = False) -> Lease | None:
+    def release(self, key: str, now_s: float, reported: bool = False, failed: bool = False) -> Lease | None:
         """Close a lease if it is open. Unless `reported`, its completion still counts later."""
         lease = self.open.pop(key, None)
         if lease is not None:
             self._count(lease.target, -1)
-            self.remember(key, Finished(lease.target, lease.partition, now_s, lease.answered, reported))
+            self.remember(
+                key,
+                Finished(
+                    lease.target, lease.partition, now_s, lease.answered, reported, lease if failed else None
+                ),
+            )
         return lease
 
     def decline(self, key: str, entry: Finished) -> None:

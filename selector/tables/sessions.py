@@ -12,7 +12,7 @@ SESSION_S = 86_400.0
 class Session(NamedTuple):
     owner: Target
     partition: int
-    use_reasoning: bool
+    use_reasoning: bool | None  # a fallback's reports do not say
     route: str | None
     seen_s: float
     history_tokens: int
@@ -21,12 +21,12 @@ class Session(NamedTuple):
     failures: int = 0
     cached_share: float | None = None
 
-    def is_owned_by(self, model: str, effort: str | None, lora: str | None, use_reasoning: bool) -> bool:
+    def is_owned_by(
+        self, model: str, effort: str | None, lora: str | None, use_reasoning: bool | None
+    ) -> bool:
         owner = self.owner
-        return (owner.model, owner.effort, owner.lora, self.use_reasoning) == (
-            model,
-            effort,
-            lora,
+        return (owner.model, owner.effort, owner.lora) == (model, effort, lora) and self.use_reasoning in (
+            None,
             use_reasoning,
         )
 
@@ -56,14 +56,18 @@ class SessionTable:
         if len(self.by_key) > MAX_SESSIONS:
             self.by_key.popitem(last=False)
 
-    def succeed(self, key: str, target: Target, is_fallback: bool, cached_share: float | None) -> None:
-        """When a fallback answered, the conversation is now with it, so it takes the session over."""
-        session = self.by_key.get(key)
-        if session and is_fallback and target.model != session.owner.model:
-            session = session._replace(use_reasoning=target.effort is not None, switches=session.switches + 1)
-        if session and (is_fallback or target.model == session.owner.model):
-            owner = target if is_fallback else session.owner
-            self.by_key[key] = session._replace(owner=owner, failures=0, cached_share=cached_share)
+    def succeed(
+        self, key: str, target: Target, fallback_for_s: float | None, cached_share: float | None
+    ) -> None:
+        """When a fallback answered the latest turn, the conversation is now with it, so it takes the session over."""
+        if (session := self.by_key.get(key)) is None:
+            return
+        if fallback_for_s is not None and fallback_for_s >= session.seen_s:
+            if not session.is_owned_by(target.model, target.effort, target.lora, session.use_reasoning):
+                session = session._replace(use_reasoning=None, switches=session.switches + 1)
+            session = session._replace(owner=target)
+        if target.model == session.owner.model:
+            self.by_key[key] = session._replace(failures=0, cached_share=cached_share)
 
     def fail(self, key: str, target: Target) -> None:
         if (session := self.by_key.get(key)) and session.owner.model == target.model:

@@ -1,6 +1,7 @@
 """All of a process's tables, and how time, picks and reports change them."""
 
 from collections import Counter
+from itertools import islice
 from typing import Literal
 
 from selector.events import Completion, Started, Status
@@ -17,6 +18,7 @@ from selector.tables.sessions import SessionTable
 Outcome = Literal["applied", "duplicate", "unmatched", "unknown_model"]
 # Stands for every effort and LoRA that no route uses, so that reports cannot grow the tables.
 _OTHER_VARIANT = "*"
+_MOST_SEARCHED = 10_000  # leases, for a completion whose id is not ours
 
 
 class Tables:
@@ -96,54 +98,69 @@ class Tables:
 
     def start(self, event: Started, partition: int) -> Outcome:
         key = lease_key(event.request_id, event.attempt)
-        lower, lease = self._supersede(event), self.leases.open.get(key)
-        target = self._attribute(event, lease.target if lease else None)
+        inherited, earlier = self._supersede(event, partition), self.leases.open.get(key)
+        target = self._attribute(event, earlier.target if earlier else None)
         if target is None:
             return "unknown_model" if event.model else "unmatched"
-        if lease is not None and lease.target == target:
+        if earlier is not None and earlier.target == target:
             return "duplicate"
-        # A fallback is the same request, so it has the same size and keys.
-        model = lease or lower or Lease(target, partition, 0.0, False)
-        lease = model._replace(target=target, partition=partition, opened_s=self.now_s, answered=False)
+        if earlier is not None:
+            self._excuse(key, earlier, None)
+        lease = earlier or inherited or Lease(target, partition, 0.0, False)
+        lease = lease._replace(target=target, partition=partition, opened_s=self.now_s, answered=False)
         return "applied" if self.open_lease(key, lease, self.deployment(target)) else "duplicate"
 
-    def complete(self, event: Completion, at_s: float, partition: int, sample: bool = True) -> Outcome:
-        """Without `sample`, its latencies are already in a digest that was loaded."""
-        key = lease_key(event.request_id, event.attempt)
-        leases = self.leases
-        lease = leases.release(key, self.now_s, reported=True)
-        known = lease or leases.finished.get(key)
-        if not isinstance(known, Lease):
+    def complete(self, event: Completion, at_s: float, partition: int, learn: bool = True) -> Outcome:
+        """Without `learn`, what it says of latency and health is known already, and only its lease remains."""
+        key, leases, status = lease_key(event.request_id, event.attempt), self.leases, event.outcome()
+        lease = leases.release(key, self.now_s, True, status != "ok")
+        known: Lease | Finished | None = lease
+        if lease is None:
+            known = leases.finished.get(key)
             if known is not None and known.reported:
                 return "duplicate"
-            entry = known or Finished(None, partition, self.now_s, False, False)
-            leases.remember(key, entry._replace(reported=True))
-        if event.attempt:
-            self._supersede(event)
+            leases.remember(
+                key, (known or Finished(None, partition, self.now_s, False, False))._replace(reported=True)
+            )
+            if event.foreign and known is None:
+                known = lease = self._release_oldest(event)
+        inherited = self._supersede(event, partition) if event.attempt else None
         self.feed.heard(at_s)
         target = self._attribute(event, known.target if known else None)
+        deployment = self.deployment(target) if target else None
+        if lease is not None and lease.target is not target:
+            self._excuse(key, lease, deployment)
         if target is None:
             return "unknown_model" if event.model or known else "unmatched"
 
-        status = event.outcome()
-        if status == "ok" and sample:
+        if learn and status == "ok":
             self.latency.add(target, event.latencies_ms(), at_s, self.now_s)
-        if (deployment := self.deployment(target)) is not None:
+        if learn and deployment is not None:
             deployment.report(
                 event, status, lease if lease and lease.target == target else None, at_s, self.now_s
             )
             for estimator in self.estimators.values():
                 estimator.observe(key, event, status, deployment, at_s)
-        if lease is not None and lease.target is not target:
-            self._excuse(lease, deployment)
-        if lease is not None and (lease.affinity_key or lease.session_key):
-            self._follow_up(event, status, lease, target, at_s)
-        return "applied" if known else "unmatched"
+        if (keyed := lease or inherited) and (keyed.affinity_key or keyed.session_key):
+            self._follow_up(event, status, keyed, target, at_s)
+        return "applied" if known or event.foreign else "unmatched"
 
-    def _excuse(self, lease: Lease, called: DeploymentState | None) -> None:
-        """The caller went elsewhere, so the leased deployment owes no answer."""
+    def _release_oldest(self, event: Completion) -> Lease | None:
+        """Which of a deployment's calls has ended is unknown, but closing any makes its count right."""
+        for key, lease in islice(self.leases.open.items(), _MOST_SEARCHED):
+            if lease.target.model == event.model and event.deployment in (None, lease.target.deployment):
+                self.leases.release(key, self.now_s, reported=True)
+                for estimator in self.estimators.values():
+                    estimator.forget(key)
+                return lease._replace(affinity_key=None, session_key=None)
+        return None
+
+    def _excuse(self, key: str, lease: Lease, called: DeploymentState | None) -> None:
+        """If the caller went elsewhere, the leased deployment owes no answer."""
         if (leased := self.deployment(lease.target)) is not None and leased is not called:
             leased.health.hear(answered=False)
+            for estimator in self.estimators.values():
+                estimator.forget(key)
 
     def _follow_up(
         self, event: Completion, status: Status, lease: Lease, target: Target, at_s: float
@@ -163,13 +180,18 @@ class Tables:
                 if event.cached_tokens is None or not input_tokens
                 else event.cached_tokens / input_tokens
             )
-            self.sessions.succeed(lease.session_key, target, bool(event.attempt), share)
+            self.sessions.succeed(lease.session_key, target, lease.asked_s, share)
 
-    def _supersede(self, event: Started | Completion) -> Lease | None:
-        """Close the request's lower attempts, and return the last of them."""
-        keys = [lease_key(event.request_id, attempt) for attempt in range(event.attempt or 0)]
-        released = [lease for key in keys if (lease := self.leases.release(key, self.now_s))]
-        return released[-1] if released else None
+    def _supersede(self, event: Started | Completion, partition: int) -> Lease | None:
+        """Close the request's lower attempts. Returns the size and keys that a fallback shares with them."""
+        leases, lower = self.leases, None
+        for attempt in range(event.attempt or 0):
+            key = lease_key(event.request_id, attempt)
+            leases.release(key, self.now_s, failed=True)
+            if key not in leases.finished:  # so that its `started`, if it is late, opens nothing
+                leases.remember(key, Finished(None, partition, self.now_s, False, False))
+            lower = leases.finished[key].failed or lower
+        return lower and lower._replace(asked_s=lower.opened_s if lower.asked_s is None else lower.asked_s)
 
     def _attribute(self, event: Started | Completion, leased: Target | None) -> Target | None:
         """The target that a report is about. The lease fills in only what it can know."""
@@ -179,6 +201,12 @@ class Tables:
             event.reasoning_effort,
             event.lora_name,
         )
+        if leased is not None and name is not None and name not in self.models:
+            # Providers answer with their own name for the model, often with a date after it.
+            state = self.deployment(leased)
+            name = leased.model if state and name.startswith(state.spec.provider_model_id) else name
+        if deployment is not None:
+            deployment = deployment.removeprefix(f"{name or (leased and leased.model)}/")
         if leased is not None and name in (None, leased.model):
             name, deployment = leased.model, deployment or leased.deployment
             effort, lora = effort or leased.effort, lora or leased.lora

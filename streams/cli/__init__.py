@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from streams.cli import config, demo, load, record, replay, run, simulate
+from streams.cli import config, demo, inspect, load, record, replay, run, simulate
 from streams.errors import Failure
 
 
@@ -26,6 +26,9 @@ for command in (
     record.record,
     load.load,
     simulate.simulate,
+    inspect.route,
+    inspect.explain,
+    inspect.schema,
 ):
     cli.add_command(command)
 

@@ -14,7 +14,6 @@ from streams.cli.options import option
 _EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
 _MECHANISMS = click.Choice(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], case_sensitive=False)
 _OPTIONS = [
-    options.broker,
     options.topic_prefix,
     option("--tls", is_flag=True, help="Use TLS. Any other --tls option implies it."),
     option("--tls-ca", type=_EXISTING, help="Trust these PEM certificates, not the system's."),
@@ -26,20 +25,30 @@ _OPTIONS = [
 ]
 
 
-def with_cluster(command: Callable[..., None]) -> Callable[..., None]:
+def with_cluster(command: Callable[..., None], required: bool = True) -> Callable[..., None]:
     """Adds the options, and hands the command one `cluster` in their place."""
 
     @functools.wraps(command)
-    def wrapper(broker: str, topic_prefix: str, **values: Any) -> None:
+    def wrapper(broker: str | None, topic_prefix: str, **values: Any) -> None:
         from streams.settings import Cluster
 
         context = _tls(*(values.pop(name) for name in ("tls", "tls_ca", "tls_cert", "tls_key")))
         sasl = _sasl(*(values.pop(f"sasl_{name}") for name in ("mechanism", "username", "password_file")))
         protocol = ("SASL_" if sasl else "") + ("SSL" if context else "PLAINTEXT")
         security = {"security_protocol": protocol, "ssl_context": context, **sasl}
-        command(cluster=Cluster(broker, topic_prefix, security=security), **values)
+        command(cluster=Cluster(broker, topic_prefix, security=security) if broker else None, **values)
 
-    return functools.reduce(lambda function, add: add(function), reversed(_OPTIONS), wrapper)
+    broker = option(
+        "--broker",
+        type=options.brokers,
+        required=required,
+        metavar="HOST:PORT",
+        help="Kafka. Put commas between several.",
+    )
+    return functools.reduce(lambda function, add: add(function), reversed([broker, *_OPTIONS]), wrapper)
+
+
+with_optional_cluster = functools.partial(with_cluster, required=False)
 
 
 def _tls(wanted: bool, authority: Path | None, certificate: Path | None, key: Path | None) -> object:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from streams.traffic.load import LoadTest
     from streams.traffic.sources import Planned
 
-_POSITIVE = click.FloatRange(0, 1e9, min_open=True)
+_POSITIVE = options.Number(0, 1e9, min_open=True)
 _COLUMNS = ("time", "time_ms", "input_tokens", "output_tokens", "prefix_key")
 
 
@@ -56,12 +56,12 @@ _COLUMNS = ("time", "time_ms", "input_tokens", "output_tokens", "prefix_key")
     metavar="SECONDS",
     help="Give up after this long with no answer.",
 )
-@click.option("--seed", type=int, default=0, help="Seeds the simulated completions.")
-@click.option("--max-p50-ms", type=float, help="Exit with 1 above this.")
-@click.option("--max-p99-ms", type=float, help="Exit with 1 above this.")
+@click.option("--seed", type=options.SEED, metavar="N", default=0, help="Seeds the simulated completions.")
+@click.option("--max-p50-ms", type=options.Number(0), help="Exit with 1 above this.")
+@click.option("--max-p99-ms", type=options.Number(0), help="Exit with 1 above this.")
 @click.option("--max-unanswered", type=int, default=0, help="Exit with 1 above this.")
 @click.option("--max-duplicates", type=int, help="Exit with 1 above this.")
-@click.option("--min-rate", type=float, help="Exit with 1 below this.")
+@click.option("--min-rate", type=options.Number(0), help="Exit with 1 below this.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def load(cluster: "Cluster", file: str | None, flat_out: bool, as_json: bool, **given: Any) -> None:
     """Load-test running workers with a recording, a trace FILE (CSV or JSON Lines) or another topic.

@@ -1,5 +1,6 @@
 """Options that several commands share. Each is also an environment variable, `SELECTOR_…`."""
 
+import math
 import re
 import time
 from collections.abc import Callable
@@ -10,7 +11,15 @@ from typing import Any, TypeVar
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+SEED = click.IntRange(0, 2**63 - 1)
 FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+class Number(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("should be a number", param, ctx)
+        return number
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
@@ -63,10 +72,7 @@ catalogs = option(
     multiple=True,
     help="vLLM Semantic Router's catalog.yaml, or LiteLLM's price list.",
 )
-seed = option("--seed", type=int, default=0, help="Seeds every random choice.")
-broker = option(
-    "--broker", type=brokers, required=True, metavar="HOST:PORT", help="Kafka; commas part several."
-)
+seed = option("--seed", type=SEED, default=0, metavar="N", help="Seeds every random choice.")
 topic_prefix = option(
     "--topic-prefix", type=topic_name, default="selector", metavar="NAME", help="Begins every topic's name."
 )

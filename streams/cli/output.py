@@ -50,6 +50,8 @@ def open_output(path: Path, mode: int = 0o666) -> Iterator[IO[bytes] | gzip.Gzip
     if str(path) == "-":
         yield click.get_binary_stream("stdout")
         return
+    if not path.name:
+        raise BadInput("The file to write needs a name.")
     partial = path.with_name(f".{path.name}.partial")
     try:
         file = open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115

@@ -14,7 +14,12 @@ from streams.cli.output import print_json, print_table
 @click.argument("file")
 @options.config_file
 @options.catalogs
-@click.option("--seed", type=int, help="Seeds every random choice.  [default: the recording's, or 0]")
+@click.option(
+    "--seed",
+    type=options.SEED,
+    metavar="N",
+    help="Seeds every random choice.  [default: the recording's, or 0]",
+)
 @click.option(
     "--against", type=options.FILE, metavar="OTHER.yaml", help="Show what this policy would do differently."
 )

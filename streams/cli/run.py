@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from streams.cli import options
-from streams.cli.connection import with_cluster
+from streams.cli.connection import secret, with_cluster
 from streams.cli.options import option
 
 
@@ -29,6 +29,28 @@ from streams.cli.options import option
 )
 @options.http
 @option(
+    "--http-token-file",
+    type=options.FILE,
+    help="A token that all but the probes then need. Or set SELECTOR_HTTP_TOKEN.",
+)
+@option(
+    "--otlp-topic",
+    "otlp_topics",
+    type=options.topic_name,
+    multiple=True,
+    metavar="NAME",
+    help="Read completions from these spans.",
+)
+@option(
+    "--litellm-topic",
+    "litellm_topics",
+    type=options.topic_name,
+    multiple=True,
+    metavar="NAME",
+    help="Or from LiteLLM's logs.",
+)
+@option("--log-format", type=click.Choice(["text", "json"]), default="text")
+@option(
     "--reply-topics",
     multiple=True,
     metavar="GLOB",
@@ -38,20 +60,20 @@ from streams.cli.options import option
 @option("--replication", type=click.IntRange(1, 32), help="For topics that it creates.  [default: up to 3]")
 @option(
     "--retention-hours",
-    type=click.FloatRange(0.01, 1e6),
+    type=options.Number(0.01, 1e6),
     help="For topics that it creates.  [default: the broker's]",
 )
 @option(
     "--checkpoint-seconds",
     "checkpoint_s",
-    type=click.FloatRange(0.1, 86_400),
+    type=options.Number(0.1, 86_400),
     default=10.0,
     help="Time between checkpoints.",
 )
 @option(
     "--session-timeout",
     "session_timeout_s",
-    type=click.FloatRange(3, 300),
+    type=options.Number(3, 300),
     default=8.0,
     metavar="SECONDS",
     help="How long a silent worker keeps its partitions.",
@@ -64,14 +86,30 @@ from streams.cli.options import option
 )
 @options.seed
 def run(
-    config: Path, catalogs: tuple[Path, ...], shadow: Path | None, worker_id: str | None, **settings: Any
+    config: Path,
+    catalogs: tuple[Path, ...],
+    shadow: Path | None,
+    worker_id: str | None,
+    http_token_file: Path | None,
+    log_format: str,
+    **settings: Any,
 ) -> None:
     """Run a worker. It creates any missing topics, and reloads the policy on SIGHUP or when the file changes."""
     from streams.files import PolicyReader
     from streams.process import run_until_signal
     from streams.settings import WorkerSettings
 
-    logging.getLogger().handlers[0].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    if log_format == "json":
+        from pythonjsonlogger.json import JsonFormatter
+
+        formatter = JsonFormatter(
+            "%(levelname)s %(name)s %(message)s", timestamp=True, rename_fields={"levelname": "level"}
+        )
+    logging.getLogger().handlers[0].setFormatter(formatter)
+    settings["http_token"] = secret("SELECTOR_HTTP_TOKEN", http_token_file)
+    if http_token_file and not settings["http_token"]:
+        raise click.UsageError(f"{http_token_file} is empty.")
     run_until_signal(
         PolicyReader.with_catalogs(catalogs),
         config,

@@ -18,7 +18,9 @@ from streams.cli.output import open_output, print_json, print_table
     help="A policy to run, in place of the scenario's. Repeat to compare.",
 )
 @options.catalogs
-@click.option("--seed", type=int, default=0, help="The same seed gives the same result.")
+@click.option(
+    "--seed", type=options.SEED, metavar="N", default=0, help="The same seed gives the same result."
+)
 @click.option(
     "--baselines/--no-baselines", default=True, help="Also run three simple routers and an all-seeing one."
 )

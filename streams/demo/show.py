@@ -41,7 +41,7 @@ async def _show(settings: WorkerSettings, seconds: float) -> None:
     worker = Worker(load_policy(text), settings)
     async with serve_http(worker) as address:
         progress.print(
-            f"Starting a worker on the broker at {settings.cluster.broker}. Its status is at {address}status"
+            f"Starting a worker on the broker at {settings.cluster.broker}. Its live page is at {address}"
         )
         running = asyncio.create_task(worker.run(address))
         try:

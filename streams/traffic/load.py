@@ -13,6 +13,7 @@ from typing import Any, Literal
 import orjson
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from fastdigest import TDigest
+from pydantic_core import to_json
 
 from selector.query import unit_hash
 from selector.simulation.scenario import Provider
@@ -112,7 +113,7 @@ class LoadTest:
             self._answers.append(0)
             if len(self._waiting) > MAX_WAITING:
                 del self._waiting[next(iter(self._waiting))]
-            await producer.send(topic, orjson.dumps(request), key, zlib.crc32(key) % partitions)
+            await producer.send(topic, to_json(request), key, zlib.crc32(key) % partitions)
             self.sent += 1
             if self.sent == settings.limit:
                 return

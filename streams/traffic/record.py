@@ -9,18 +9,21 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from math import inf
-from typing import Any, cast
+from typing import Any
 
-import orjson
 from aiokafka import ConsumerRecord, TopicPartition
+from pydantic_core import to_json
 
-from selector import Completion, InvalidEvent, Request, parse_event
+from selector import Completion, InvalidEvent, Request
 from selector.content import continuation_of, estimate_input_tokens, needed_capabilities
 from selector.events import REPORTS, REQUESTS
+from selector.rate_headers import about_limits
+from selector.tables.affinity import HASHED, affinity_key
 from streams.journal import journalled
 from streams.log_reader import LogReader, places_of
 from streams.settings import Cluster
 from streams.traffic.recording import RECORDING_VERSION
+from streams.wire import event_of
 
 _PROMPT_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format")
 Line = dict[str, Any]
@@ -104,7 +107,7 @@ class Recorder:
     def _request(self, record: ConsumerRecord, decision: Line | None) -> list[Line]:
         clock_s = decision["time"] if decision else None
         try:
-            request = cast(Request, parse_event(record.value, REQUESTS, Request))
+            request = event_of(record, REQUESTS, Request)
         except InvalidEvent as fault:
             if fault.request_id is None:
                 self.counts["unreadable records, left out"] += 1
@@ -124,18 +127,13 @@ class Recorder:
 
     def _report(self, record: ConsumerRecord, clock_s: float | None) -> list[Line]:
         try:
-            event = parse_event(record.value, REPORTS, Completion)
+            event = event_of(record, REPORTS, Completion)
         except InvalidEvent:
             self.counts["unreadable records, left out"] += 1
             return []
         fields = event.model_dump(exclude_none=True)
-        if "headers" in fields:  # the others can be cookies and keys
-            wanted = (
-                name
-                for name in fields["headers"]
-                if "ratelimit" in name.lower() or name.lower().startswith("retry")
-            )
-            fields["headers"] = {name: fields["headers"][name] for name in wanted}
+        if "headers" in fields:
+            fields["headers"] = about_limits(fields["headers"])
         return [self._line(type(event).__name__.lower(), fields, record, clock_s)]
 
     def _line(self, kind: str, fields: Line, record: ConsumerRecord, clock_s: float | None) -> Line:
@@ -155,6 +153,8 @@ def _derived(request: Request, decision: Line | None) -> Line:
         derived["capabilities"] = sorted(needed)
     if (continuation := continuation_of(request)) != "portable":
         derived["continuation"] = continuation
+    if request.prefix_key:
+        derived["prefix_key"] = HASHED + affinity_key(request.tenant, request.prefix_key)
     computed = {
         key: result
         for key, result in (decision or {}).get("signals", {}).items()
@@ -186,4 +186,4 @@ async def _in_worker_order(cursors: list[Cursor]) -> AsyncIterator[tuple[int, Li
 
 
 def encode(line: Line) -> bytes:
-    return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+    return to_json(line, inf_nan_mode="null") + b"\n"

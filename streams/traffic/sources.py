@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from selector import Completion, InvalidEvent, Request, parse_event
+from selector import Completion, InvalidEvent, Request
 from selector.events import REQUESTS
 from selector.simulation.world import Arrival
 from streams.log_reader import LogReader, places_of
@@ -13,6 +13,7 @@ from streams.settings import Cluster
 from streams.traffic.record import Cursor, by_time
 from streams.traffic.recording import Entry
 from streams.traffic.table import BadLines
+from streams.wire import event_of
 
 # How many requests further on a recorded completion is still looked for.
 _LOOK_AHEAD = 20_000
@@ -70,11 +71,10 @@ async def from_topic(
         offsets = await reader.between(places, since_s, until_s)
         async for record in by_time([Cursor(reader, place, offsets[place]) for place in places]):
             try:
-                request = parse_event(record.value, REQUESTS, Request)
+                request = event_of(record, REQUESTS, Request)
             except InvalidEvent as fault:
                 bad.add(record.offset, f"(partition {record.partition}) {fault}")
             else:
-                assert isinstance(request, Request)
                 yield _planned(request, record.timestamp / 1000)
 
 

@@ -173,3 +173,9 @@ def test_reading_a_compressed_digest_does_not_change_it():
         return d.engine.tables.latency.view("A")["ttft", 95]
 
     assert p95(look=True) == p95(look=False)
+
+
+def test_a_pinned_model_under_its_routes_floor_is_marked():
+    d = Driver({"A": {"price": 9}, "B": {"price": 1}}, multi_factor(slo={"max_cost_per_1m": 2}))
+    decision = d.ask(route="r", model="A")
+    assert (decision["model"], decision["degraded"], decision["rejected"]) == ("A", True, {"A": ["slo_cost"]})

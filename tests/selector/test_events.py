@@ -4,7 +4,7 @@ import pytest
 
 from selector import Completion, InvalidEvent, Request, parse_event
 from selector.content import estimate_input_tokens
-from selector.events import MAX_EVENT_BYTES
+from selector.events import MAX_EVENT_BYTES, REPORTS, REQUESTS
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ from selector.events import MAX_EVENT_BYTES
 )
 def test_bad_events_are_named_without_their_content(data, cause, request_id):
     with pytest.raises(InvalidEvent) as caught:
-        parse_event(data, default=Request)
+        parse_event(data, REQUESTS, Request)
     assert (caught.value.cause, caught.value.request_id) == (cause, request_id)
     assert "SECRET" not in str(caught.value)
 
@@ -48,7 +48,7 @@ def test_spellings_of_time(time):
 
 def test_null_is_absent_and_unknown_fields_are_ignored():
     fields = dict.fromkeys(Completion.model_fields) | {"request_id": "a", "output_tokens": 5.0, "extra": 1}
-    assert parse_event(json.dumps(fields), default=Completion) == Completion(request_id="a", output_tokens=5)
+    assert parse_event(json.dumps(fields), REPORTS, Completion) == Completion(request_id="a", output_tokens=5)
 
 
 def test_token_estimate():

@@ -92,3 +92,34 @@ def test_session_scope_holds_until_idle_or_failing():
 
 def test_protection_is_off_until_enabled():
     assert owned_by_b(top={}).ask(continuation="tool_loop", **IDS)["model"] == "A"
+
+
+@pytest.mark.parametrize("order", ["end start end", "start end end", "end end"])
+def test_a_fallback_that_answers_takes_the_session_in_any_order_of_reports(order):
+    d = Driver({"A": {}, "B": {}}, refs=[{"model": "A"}, {"model": "B", "use_reasoning": True}], **PROTECTED)
+    d.ask("r", **IDS)
+    for step in order.split()[:-1]:
+        d.end("r", status="server_error") if step == "end" else d.start("r", attempt=1, model="B")
+    d.end("r", attempt=1, model="B")
+    assert d.ask(continuation="tool_loop", **IDS)["model"] == "B"
+
+
+def test_tenants_do_not_share_sessions():
+    assert (
+        owned_by_b().ask(continuation="tool_loop", tenant="other", **IDS)["protection"]["reason"]
+        == "no_owner"
+    )
+
+
+def test_provider_state_stays_on_its_deployment():
+    d = Driver({"A": {"backend_refs": [{"name": "x", "priority": 1}, {"name": "y"}]}}, **PROTECTED)
+    d.ask(exclude=["x"], **IDS)
+    held = d.ask(continuation="nonportable", **IDS)
+    assert (held["deployment"], held["fallback_chain"]) == ("y", [])
+    d.end(model="A", deployment="y", status="rate_limited", retry_after_ms=900)
+    assert d.ask(continuation="nonportable", **IDS)["retry_after_ms"] == 900
+
+
+def test_a_session_is_never_given_to_a_probe():
+    d = Driver({"A": {}, "B": {}}, {"probe_rate": 1}, **PROTECTED)
+    assert (d.ask(**IDS)["model"], d.ask()["reason"]) == ("A", "probe")

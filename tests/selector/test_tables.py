@@ -142,3 +142,18 @@ def test_percentiles_of_each_measured_endpoint_are_within_one_sample():
         assert d.seen("A")["samples"] == len(good)
         for p, estimate in percentiles(d).items():
             assert abs(np.interp(estimate, good, range(len(good))) - p / 100 * (len(good) - 1)) <= 1
+
+
+def test_a_report_may_use_the_providers_name_or_the_full_label():
+    d = Driver(
+        {"A": {"provider_model_id": "gpt-4o", "backend_refs": [{"name": "x", "priority": 1}, {"name": "y"}]}}
+    )
+    d.end(d.ask()["request_id"], model="gpt-4o-2024-08-06", ttft_ms=5)
+    d.end(d.ask()["request_id"], deployment="A/x", status="rate_limited")
+    assert (d.seen("A")["ttft_ms"], d.ask()["deployment"]) == (5, "y")
+
+
+def test_a_late_start_of_a_lower_attempt_opens_nothing():
+    d = Driver(ONE)
+    d.end("r", attempt=2, model="A")
+    assert (d.start("r", attempt=1, model="A"), d.seen("A")["inflight"]) == ("duplicate", 0)

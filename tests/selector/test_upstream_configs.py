@@ -140,11 +140,11 @@ def test_index_scores_equal_the_catalogues_own():
         {(each["index"], each["model"], each["reasoning_effort"]): each["score"] for each in published}
     )
     config = document(
-        {"A": {"catalog": "google/gemma-4-31b-it"}, "nvidia/nemotron-3-ultra": {}},
+        {"A": {"catalog": "deepseek/deepseek-v3"}, "nvidia/nemotron-3-ultra": {}},
         multi_factor(quality={"index": "vllm-sr/intelligence@1"}),
     )
     decision = Engine(load_policy(yaml.safe_dump(config), catalog=catalog)).route(Request(request_id="r"), 0)
-    assert decision["quality"]["score"] == pytest.approx(60.1357, abs=1e-4)
+    assert decision["quality"]["score"] == pytest.approx(36.5528, abs=1e-4)
     assert decision["rejected"] == {"nvidia/nemotron-3-ultra": ["quality_evidence"]}
 
 

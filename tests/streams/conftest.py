@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -39,6 +40,11 @@ def real_kafka(real_address):
 def java():
     if not has_java():
         _go_without("needs a broker of its own, and so Java and Maven")
+
+
+@pytest.fixture
+def program():
+    return lambda name: shutil.which(name) or _go_without(f"needs {name}")
 
 
 @pytest.fixture

@@ -216,3 +216,20 @@ def test_fleet_workers_agree_on_load_and_latency_through_a_restart(rig):
     until(
         lambda: rig.ask()["telemetry"].items() >= {"scope": "local", "fleet_feed": "down", "peers": 0}.items()
     )
+
+
+def test_a_worker_that_thaws_learns_nothing_twice(rig):
+    worker = rig.start(*QUICK)
+    for status in ("ok", "server_error", "server_error"):
+        rig.complete(rig.ask(model="A"), status=status, ttft_ms=5)
+    until(lambda: worker.status()["reports"] == {"applied": 3})
+    worker.process.send_signal(signal.SIGSTOP)
+    time.sleep(4.5)
+    worker.process.send_signal(signal.SIGCONT)
+    until(lambda: worker.log.read_text().count("Serving partitions") == 2)
+    outcomes = worker.status()["models"]["A"]["deployments"]["A"]["outcomes"]
+    assert (outcomes, samples(worker), worker.status()["leases"]["open"]) == (
+        {"ok": 1, "server_error": 2},
+        1,
+        0,
+    )

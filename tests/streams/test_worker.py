@@ -49,9 +49,7 @@ def test_bad_records_are_dead_lettered_and_stop_nothing(rig):
 
     assert rig.ask(input_tokens=-1, prompt="SECRET")["status"] == "invalid"
     assert rig.ask(reply_to="payments")["reason"] == "reply_topic_not_allowed"
-    squeezer = Producer(rig.client | {"compression.type": "gzip", "message.max.bytes": 5_000_000})
-    squeezer.produce(rig.topic("requests"), json.dumps({"request_id": "big", "prompt": "SECRET" * 200_000}))
-    squeezer.flush()
+    rig.send_compressed("gzip", "requests", {"request_id": "big", "prompt": "SECRET" * 200_000})
     assert rig.read("decisions", 3)[-1]["reason"] == "too_large"
     assert rig.ask()["status"] == "selected"
     assert "SECRET" not in json.dumps(rig.read("dead-letters", 6)) + worker.log.read_text()

@@ -67,6 +67,9 @@ class Forecasts:
         elif status in FAILURES or status in THROTTLES:
             forecast.failed(key, call, status == "rate_limited", at_s)
 
+    def forget(self, key: str) -> None:
+        self._calls.pop(key, None)
+
     def advance(self, now_s: float) -> None:
         while self._due and self._due[0][0] <= now_s:
             due_s, key = heapq.heappop(self._due)

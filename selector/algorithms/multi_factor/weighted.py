@@ -22,6 +22,7 @@ def rank_weighted(
     sums = [0.0] * len(pool)
     known_shares: list[float] | None = None
     columns = {}
+    lines = []
     for factor, share in shares.items():
         column = factors.column(factor, pool, query)
         known = cast(list[float], column)
@@ -38,12 +39,13 @@ def rank_weighted(
             base, worst, slope = 0.0, 0.0, share
         elif by_ratio:
             column, base, worst, slope = _ratios(factor, column, low, high), 0.0, 0.0, share
-        elif low == high:
+        elif high - low < 1e-300:
             base, worst, slope = share / 2, low, 0.0
         elif factor in HIGHER_IS_BETTER:
             base, worst, slope = 0.0, low, share / (high - low)
         else:
             base, worst, slope = 0.0, high, share / (low - high)
+        lines.append((factor, column, base, worst, slope))
         for position in positions:
             if (value := column[position]) is not None:
                 sums[position] += base + (value - worst) * slope
@@ -60,7 +62,22 @@ def rank_weighted(
     message = (
         f"{order[0].label} has the highest weighted score{_about_the_cheapest(pool, columns, best, query)}."
     )
-    return Ranking(order, {pool[i].label: values[i] for i in positions}, "weighted_score", message)
+    ranking = Ranking(order, {pool[i].label: values[i] for i in positions}, "weighted_score", message)
+    # What each factor gave the winner and the runner-up or, when asked, everyone.
+    ranking.contributions = {}
+    for i in (
+        ranked
+        if query.request.explain or query.request.preview
+        else ranked[:2]
+        if best == ranked[0]
+        else (best, ranked[0])
+    ):
+        scale = 1e4 / max(1e-12, known_shares[i]) if known_shares else 1e4
+        ranking.contributions[pool[i].label] = given = {}
+        for factor, column, base, worst, slope in lines:
+            if (value := column[i]) is not None:
+                given[factor] = ((base + (value - worst) * slope) * scale + 0.5) // 1 / 1e4
+    return ranking
 
 
 def _ratios(factor: str, column: Column, low: float, high: float) -> Column:

@@ -1,0 +1,1 @@
+"""Completions from the telemetry that gateways already emit."""

@@ -1,0 +1,86 @@
+"""What the converters share: a call as a feed describes it, and its translation into our names."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from selector.events import Completion, InvalidEvent, describe
+from selector.policy import Policy
+
+# A gateway that asked us can put these in a span's attributes, or in LiteLLM's metadata.
+_OURS = ("request_id", "attempt", "model", "deployment", "completion_partition")
+
+
+@dataclass
+class ForeignCall:
+    id: str
+    names: list[Any]  # whatever could identify the deployment, most telling first
+    fields: dict[str, Any]  # of a completion
+    ours: dict[str, Any] = field(default_factory=dict)
+
+
+def our_keys(attributes: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return {name: attributes[prefix + name] for name in _OURS if attributes.get(prefix + name) is not None}
+
+
+def failure(code: object, description: object) -> dict[str, Any]:
+    """A completion's status, from an HTTP code where there is one and else from the error's name."""
+    name = str(description).lower()
+    if "quota" in name:
+        return {"status": "quota_exhausted"}
+    if "timeout" in name or "timedout" in name:
+        return {"status": "timeout"}
+    if "connect" in name and str(code) != "499":
+        return {"status": "disconnected"}
+    if str(code).isdecimal() and 400 <= int(str(code)[:4]) <= 599:
+        return {"http_status": int(str(code))}
+    by_word = {"cancel": "cancelled", "ratelimit": "rate_limited", "rate_limit": "rate_limited"}
+    by_word |= dict.fromkeys(
+        ("badrequest", "invalid", "authentication", "permission", "notfound", "contextwindow"), "client_error"
+    )
+    return {"status": next((status for word, status in by_word.items() if word in name), "server_error")}
+
+
+class Names:
+    def __init__(self, policy: Policy) -> None:
+        places: dict[str, list[tuple[str, str]]] = {}
+        for model in policy.models.values():
+            for spec in model.deployments:
+                places.setdefault(spec.provider_model_id, []).append((model.name, spec.name))
+        self._known: dict[str, tuple[str, str | None]] = {
+            served_as: found[0] if len(found) == 1 else (found[0][0], None)
+            for served_as, found in places.items()
+            if len({model for model, _ in found}) == 1
+        }
+        self._known |= {
+            name: (name, None)
+            for name in policy.models
+            if name not in self._known or self._known[name][0] != name
+        }
+        self._mapped = policy.foreign_names
+        self._models = policy.models
+
+    def find(self, names: Iterable[Any]) -> tuple[str | None, str | None]:
+        texts = [name for name in names if isinstance(name, str)]
+        model, deployment = next(
+            (table[t] for table in (self._mapped, self._known) for t in texts if t in table), (None, None)
+        )
+        if model is not None and deployment is None:
+            deployment = next(
+                (spec.name for spec in self._models[model].deployments if spec.name in texts), None
+            )
+        return model, deployment
+
+    def completion(self, call: ForeignCall) -> Completion | None:
+        """None for a call to a model that the policy does not have. Raises InvalidEvent."""
+        model, deployment = self.find(call.names)
+        identity = {"request_id": call.id[:256], "foreign": True} if "request_id" not in call.ours else {}
+        fields = call.fields | {"model": model, "deployment": deployment} | identity | call.ours
+        if fields["model"] is None and identity:
+            return None
+        try:
+            return Completion.model_validate(fields)
+        except ValidationError as error:
+            raise InvalidEvent("invalid_field", describe(error)) from None

@@ -1,0 +1,193 @@
+"""OpenTelemetry spans, as OTLP protobuf or JSON: GenAI's attributes, vLLM's and OpenInference's."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from selector.events import InvalidEvent
+from selector.feeds.base import ForeignCall, failure, our_keys
+
+MAX_REMEMBERED_SPANS = 50_000
+_MODEL_OPERATIONS = (None, "chat", "text_completion", "generate_content", "completion", "acompletion")
+_MODELS = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name")
+_PLACES = (
+    "service.instance.id",
+    "k8s.pod.name",
+    "k8s.deployment.name",
+    "host.name",
+    "service.name",
+    "server.address",
+)
+_TOKENS = {
+    "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+    "output_tokens": (
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "llm.token_count.completion",
+    ),
+    "cached_tokens": ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
+}
+_ENGINE_TTFT = "gen_ai.latency.time_to_first_token"
+_MOST_ANCESTORS = 16
+
+
+@dataclass
+class Span:
+    id: str  # with its trace
+    parent: str
+    start_s: float
+    end_s: float
+    failed: bool
+    attributes: dict[str, Any]  # with its resource's
+
+    def first(self, *names: str) -> Any:
+        return next((self.attributes[name] for name in names if self.attributes.get(name) is not None), None)
+
+    def is_model_call(self) -> bool:
+        # An agent's span can name a model and sum the usage of many calls.
+        is_call = self.first("gen_ai.operation.name") in _MODEL_OPERATIONS and self.first(
+            "openinference.span.kind"
+        ) in (None, "LLM")
+        return is_call and self.first(*_MODELS, _ENGINE_TTFT) is not None
+
+
+class SpanReader:
+    """Several layers often wrap one call in spans of their own, which can arrive in different batches."""
+
+    def __init__(self) -> None:
+        # Spans that were counted, with their output tokens, and spans that lie around a counted one.
+        self._counted: OrderedDict[str, Any] = OrderedDict()
+        self._around: OrderedDict[str, None] = OrderedDict()
+
+    def calls(self, data: bytes) -> list[ForeignCall]:
+        try:
+            spans = {
+                span.id: span
+                for span in (
+                    _from_json if data.lstrip()[:1] in (b"{", b"[") and data[:1] != b"\n" else _from_protobuf
+                )(data)
+            }
+            return list(self._innermost(spans))
+        except (DecodeError, ValueError, KeyError, TypeError, AttributeError, OverflowError):
+            raise InvalidEvent("not_otlp", "The record is not OTLP trace data in protobuf or JSON.") from None
+
+    def _innermost(self, spans: dict[str, Span]) -> Iterator[ForeignCall]:
+        lineage = {span.id: _ancestors(span, spans) for span in spans.values()}
+        for span in spans.values():
+            if span.is_model_call() or span.id in self._around:
+                self._around |= dict.fromkeys(lineage[span.id])
+        for span in spans.values():
+            if not span.is_model_call() or span.id in self._around or span.id in self._counted:
+                continue
+            tokens = span.first(*_TOKENS["output_tokens"])
+            if any(self._counted.get(each, ()) in (tokens, None) for each in lineage[span.id]):
+                continue
+            self._counted[span.id] = tokens
+            yield _call(span, [spans[each] for each in lineage[span.id] if each in spans])
+        for table in (self._counted, self._around):
+            while len(table) > MAX_REMEMBERED_SPANS:
+                table.popitem(last=False)
+
+
+def _ancestors(span: Span, spans: dict[str, Span]) -> list[str]:
+    """Nearest first. The last may be in another batch."""
+    found = [span.parent] if span.parent else []
+    while found and found[-1] in spans and spans[found[-1]].parent and len(found) < _MOST_ANCESTORS:
+        found.append(spans[found[-1]].parent)
+    return found
+
+
+def _call(span: Span, around: list[Span]) -> ForeignCall:
+    # A wrapper can know what the inner span does not, but where the call failed its outcome may be a retry's.
+    for outer in () if span.failed else filter(Span.is_model_call, around):
+        span.attributes = outer.attributes | span.attributes
+    fields: dict[str, Any] = {"time": span.end_s} | {
+        ours: span.first(*theirs) for ours, theirs in _TOKENS.items()
+    }
+    error = span.first("error.type")
+    if error is not None or span.failed:
+        fields |= failure(span.first("http.response.status_code") or error, error)
+    else:
+        total_s = span.first("gen_ai.latency.e2e")
+        fields["duration_ms"] = 1000.0 * (span.end_s - span.start_s if total_s is None else total_s)
+        # The first chunk of a reply that was not streamed is all of it. vLLM times the token itself.
+        chunk_s = (
+            None
+            if span.first("gen_ai.request.stream") is False
+            else span.first("gen_ai.response.time_to_first_chunk")
+        )
+        if (ttft_s := span.first(_ENGINE_TTFT) if chunk_s is None else chunk_s) is not None:
+            fields["ttft_ms"] = 1000.0 * ttft_s
+    ours = next(filter(None, (our_keys(each.attributes, "selector.") for each in (span, *around))), {})
+    return ForeignCall(span.id, [span.attributes.get(name) for name in (*_PLACES, *_MODELS)], fields, ours)
+
+
+def _span(
+    trace: str,
+    own: str,
+    parent: str | None,
+    start_ns: Any,
+    end_ns: Any,
+    failed: bool,
+    attributes: dict[str, Any],
+) -> Span:
+    return Span(
+        f"{trace}/{own}",
+        f"{trace}/{parent}" if parent else "",
+        int(start_ns) / 1e9,
+        int(end_ns) / 1e9,
+        failed,
+        attributes,
+    )
+
+
+def _from_protobuf(data: bytes) -> Iterator[Span]:
+    def plain(pairs: Any) -> dict[str, Any]:
+        return {
+            pair.key: getattr(pair.value, kind) for pair in pairs if (kind := pair.value.WhichOneof("value"))
+        }
+
+    for group in TracesData.FromString(data).resource_spans:
+        resource = plain(group.resource.attributes)
+        for each in (span for scope in group.scope_spans for span in scope.spans):
+            ids = each.trace_id.hex(), each.span_id.hex(), each.parent_span_id.hex()
+            yield _span(
+                *ids,
+                each.start_time_unix_nano,
+                each.end_time_unix_nano,
+                each.status.code == 2,
+                resource | plain(each.attributes),
+            )
+
+
+def _from_json(data: bytes) -> Iterator[Span]:
+    """Not through protobuf's own JSON mapping: OTLP writes ids in hex, and Tempo keeps older key names."""
+
+    def plain(holder: dict[str, Any]) -> dict[str, Any]:
+        values = (
+            (pair["key"], *item)
+            for pair in holder.get("attributes") or ()
+            for item in (pair.get("value") or {}).items()
+        )
+        return {key: int(value) if kind == "intValue" else value for key, kind, value in values}
+
+    loaded = orjson.loads(data)
+    for document in loaded if isinstance(loaded, list) else [loaded]:
+        for group in document["batches" if "batches" in document else "resourceSpans"]:
+            resource = plain(group.get("resource") or {})
+            for scope in group.get("scopeSpans") or group.get("instrumentationLibrarySpans") or ():
+                for each in scope.get("spans") or ():
+                    failed = (each.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR")
+                    ids = each["traceId"], each["spanId"], each.get("parentSpanId")
+                    yield _span(
+                        *ids,
+                        each["startTimeUnixNano"],
+                        each["endTimeUnixNano"],
+                        failed,
+                        resource | plain(each),
+                    )

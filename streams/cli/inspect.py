@@ -1,0 +1,124 @@
+"""`selector route`, `selector explain` and `selector schema`"""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streams.cli import options
+from streams.cli.connection import with_cluster, with_optional_cluster
+from streams.cli.output import print_json, print_table, printable
+from streams.errors import BadInput, Failure
+
+if TYPE_CHECKING:
+    from streams.settings import Cluster
+
+
+@click.command()
+@click.argument("request", default="{}")
+@with_cluster
+@click.option("--route", "route_name", metavar="NAME")
+@click.option("--model", metavar="NAME")
+@click.option("--prompt")
+@click.option("--input-tokens", type=int)
+@click.option("--max-output-tokens", type=int)
+@click.option(
+    "--preview",
+    is_flag=True,
+    default=None,
+    help="Take no lease. Without it, one stays open until a completion or its expiry.",
+)
+@click.option("--timeout", type=options.Number(0, min_open=True), default=10.0, metavar="SECONDS")
+@click.option("--words", is_flag=True, help="Tell the decision as `explain` does, not as JSON.")
+def route(
+    cluster: "Cluster", request: str, route_name: str | None, timeout: float, words: bool, **fields: Any
+) -> None:
+    """Send one request and print its decision. REQUEST is JSON with any further fields.
+
+    Exits with 1 unless the status is selected.
+    """
+    import uuid
+
+    from selector import Decision, InvalidEvent, Request, parse_event
+    from selector.events import REQUESTS
+    from streams.client import Client
+    from streams.loop import run_loop
+
+    given = {name: value for name, value in (fields | {"route": route_name}).items() if value is not None}
+    try:
+        parsed = parse_event(
+            json.dumps({"request_id": uuid.uuid4().hex, "explain": True} | json.loads(request) | given),
+            REQUESTS,
+            Request,
+        )
+    except InvalidEvent as fault:
+        raise BadInput(str(fault)) from None
+    except (ValueError, TypeError):
+        raise BadInput("""REQUEST should be a JSON object, such as '{"region": "eu"}'.""") from None
+
+    async def ask() -> Decision:
+        async with Client(cluster.broker, topic_prefix=cluster.prefix, **cluster.security) as client:
+            return await client.route(parsed, timeout=timeout)
+
+    try:
+        decision = run_loop(ask())
+    except TimeoutError:
+        raise Failure(
+            f"No answer within {timeout:g} s. Is a worker running with this --topic-prefix?"
+        ) from None
+    (_tell if words else print_json)(decision)
+    if decision["status"] != "selected":
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("request_id")
+@click.option(
+    "--file", help="Look in this file of decisions or recording (- is standard input), not on the topic."
+)
+@with_optional_cluster
+@options.since
+@click.option("--json", "as_json", is_flag=True, help="Print the decision itself.")
+def explain(
+    cluster: "Cluster | None", request_id: str, file: str | None, since: float | None, as_json: bool
+) -> None:
+    """Find a decision and tell it: who was rejected and why, what each factor gave, how close the runner-up was."""
+    from streams.loop import run_loop
+    from streams.traffic.search import find_in_file, find_on_topic
+
+    if file is not None:
+        decision = find_in_file(file, request_id)
+    elif cluster is not None:
+        decision = run_loop(find_on_topic(cluster, request_id, since))
+    else:
+        raise click.UsageError("Say where to look, with --broker or --file.")
+    if decision is None:
+        raise Failure(f"There is no decision for {printable(request_id)} there.")
+    (print_json if as_json else _tell)(decision)
+
+
+def _tell(decision: Mapping[str, Any]) -> None:
+    from selector.story import tell
+
+    story = tell(decision)
+    click.echo(f"Request {printable(decision['request_id'])}\n")
+    for title, sentence in story.stages:
+        click.echo(f"{title:11}{printable(sentence)}")
+    if story.rows:
+        click.echo()
+        print_table([column.replace("_", " ") for column in story.columns], story.rows)
+
+
+@click.command()
+@click.argument("name", type=click.Choice(["request", "completion", "started", "decision", "asyncapi"]))
+@options.topic_prefix
+def schema(name: str, topic_prefix: str) -> None:
+    """Print an event's JSON Schema, or the AsyncAPI document of the topics."""
+    from streams import contract
+
+    click.echo(
+        json.dumps(
+            contract.asyncapi(topic_prefix) if name == "asyncapi" else contract.json_schema(name), indent=1
+        )
+    )

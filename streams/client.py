@@ -1,0 +1,187 @@
+"""An async client: ask for a route, make the call yourself, and let the client report how it went."""
+
+import asyncio
+import time
+import uuid
+import zlib
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Self
+
+import orjson
+from aiokafka.errors import KafkaError
+
+from selector import Completion, Decision, Request, Started
+from selector.decision import Choice
+from selector.feeds.base import failure
+from selector.rate_headers import about_limits
+from streams.log_reader import places_of
+from streams.settings import Cluster
+
+__all__ = ["Call", "Client"]
+
+_MAX_ABANDONED = 10_000
+
+
+class Call:
+    """One attempt at a model. `choice` says which model and deployment to call."""
+
+    def __init__(self, choice: Choice) -> None:
+        self.choice = choice
+        self._began_s = time.monotonic()
+        self._fields: dict[str, Any] = {}
+
+    def first_token(self) -> None:
+        """Call when streamed output arrives. Only the first call counts; never call it for an unstreamed reply."""
+        self._fields.setdefault("ttft_ms", self._elapsed_ms())
+
+    def usage(
+        self,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cached_tokens: int | None = None,
+    ) -> None:
+        self._fields |= {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "cached_tokens": cached_tokens,
+        }
+
+    def response(self, http_status: int, headers: Mapping[str, str] | None = None) -> None:
+        """The provider's status and headers. Only those about rate limits are passed on."""
+        self._fields |= {"http_status": http_status, "headers": about_limits(headers or {}) or None}
+
+    def _elapsed_ms(self) -> float:
+        return (time.monotonic() - self._began_s) * 1000
+
+    def _blame(self, error: BaseException) -> None:
+        """Reads the exceptions of the usual HTTP and provider libraries by their shape, without importing any."""
+        answer = getattr(error, "response", error)
+        code = getattr(answer, "status_code", getattr(answer, "status", None))
+        name = f"{type(error).__name__} {getattr(error, 'code', '') or ''}"
+        if isinstance(code, int) and 400 <= code <= 599:
+            self.response(code, getattr(answer, "headers", None))
+            self._fields |= {"status": "quota_exhausted"} if "quota" in name else {}
+        elif not isinstance(error, Exception):
+            self._fields["status"] = "cancelled"
+        elif any(word in name for word in ("RemoteProtocol", "ReadError", "Payload", "BrokenPipe")):
+            self._fields["status"] = "disconnected"
+        elif any(word in name for word in ("Timeout", "Connect", "APIError")):
+            self._fields |= failure(None, name)
+        elif self._fields.get("http_status", 200) < 400:
+            self._fields["status"] = "client_error"  # the caller's own fault blames nobody
+
+
+class Client:
+    """Use it as `async with Client("host:9092") as client`. `security` takes aiokafka's TLS and SASL arguments.
+
+    Without a `reply_topic` it reads every decision in order to find its own, so give each busy service one.
+    """
+
+    def __init__(
+        self, broker: str, *, topic_prefix: str = "selector", reply_topic: str | None = None, **security: Any
+    ) -> None:
+        self._cluster = Cluster(broker, topic_prefix, security=security)
+        self._reply_topic = reply_topic
+        self._waiting: dict[str, asyncio.Future[Decision]] = {}
+        self._abandoned: OrderedDict[str, None] = OrderedDict()
+
+    async def __aenter__(self) -> Self:
+        cluster = self._cluster
+        self._partitions = len(await places_of(cluster, cluster.topic("requests")))
+        places = await places_of(cluster, self._reply_topic or cluster.topic("decisions"))
+        async with AsyncExitStack() as stack:
+            self._producer = await stack.enter_async_context(cluster.producer(max_request_size=2**21))
+            self._consumer = await stack.enter_async_context(cluster.consumer(auto_offset_reset="latest"))
+            self._consumer.assign(places)
+            for place in places:
+                await self._consumer.position(place)
+            await self._producer.partitions_for(cluster.topic("completions"))
+            stack.callback(asyncio.create_task(self._listen()).cancel)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def route(
+        self, request: Request | None = None, /, *, timeout: float = 5.0, **fields: Any
+    ) -> Decision:
+        """Give a Request, or its fields; the id is then optional. Raises TimeoutError after `timeout` seconds.
+
+        A refusal is a decision too: check its `status`.
+        """
+        given = {"request_id": uuid.uuid4().hex, "deadline_ms": timeout * 1000, "reply_to": self._reply_topic}
+        if unknown := fields.keys() - Request.model_fields.keys():
+            raise TypeError(f"A request has no field {', '.join(sorted(unknown))}")
+        request = Request.model_validate(
+            given | (request.model_dump(exclude_none=True) if request else {}) | fields
+        )
+        request_id, key = request.request_id, (request.session_id or request.request_id).encode()
+        if request_id in self._waiting:
+            return await asyncio.wait_for(asyncio.shield(self._waiting[request_id]), timeout)
+        self._abandoned.pop(request_id, None)
+        answer = self._waiting[request_id] = asyncio.Future[Decision]()
+        try:
+            async with asyncio.timeout(timeout):
+                value = request.model_dump_json(exclude_none=True).encode()
+                await self._producer.send_and_wait(
+                    self._cluster.topic("requests"), value, key, zlib.crc32(key) % self._partitions
+                )
+                return await asyncio.shield(answer)
+        except BaseException:
+            self._abandoned[request_id] = None
+            if len(self._abandoned) > _MAX_ABANDONED:
+                self._abandoned.popitem(last=False)
+            raise
+        finally:
+            del self._waiting[request_id]
+
+    async def _listen(self) -> None:
+        async for record in self._consumer:
+            if not self._waiting and not self._abandoned:
+                continue
+            with suppress(
+                ValueError, KeyError, TypeError, KafkaError
+            ):  # not a decision, or no way to give it back
+                decision = orjson.loads(record.value or b"")
+                # A repeated decision finds nobody waiting, and is dropped.
+                if (answer := self._waiting.get(decision["request_id"])) and not answer.done():
+                    answer.set_result(decision)
+                elif self._abandoned.pop(decision["request_id"], True) is None and "lease" in decision:
+                    # It came too late to be used, so its lease is given back.
+                    await self._report(
+                        Completion(request_id=decision["request_id"], status="cancelled"), decision
+                    )
+
+    @asynccontextmanager
+    async def call(self, decision: Decision, attempt: int = 0) -> AsyncIterator[Call]:
+        """Times a call and reports it, also on an exception or cancellation. Attempt 1 is the first fallback."""
+        if "model" not in decision:
+            raise ValueError(f"The decision has no model to call: {decision['message']}")
+        choice: Choice = decision["fallback_chain"][attempt - 1] if attempt else decision
+        names = {key: choice.get(key) for key in ("model", "deployment", "reasoning_effort", "lora_name")}
+        identity: dict[str, Any] = {"request_id": decision["request_id"], "attempt": attempt, **names}
+        if attempt:
+            await self._report(Started(**identity), decision)
+        call = Call(choice)
+        try:
+            yield call
+        except BaseException as error:
+            call._blame(error)
+            raise
+        finally:
+            completion = Completion(**identity, duration_ms=call._elapsed_ms(), **call._fields)
+            await asyncio.shield(self._report(completion, decision))
+
+    async def _report(self, event: Started | Completion, decision: Decision) -> None:
+        """Queued, not awaited: the caller's reply never waits for telemetry. Closing the client flushes it."""
+        value = orjson.dumps({"type": type(event).__name__.lower()} | event.model_dump(exclude_none=True))
+        await self._producer.send(
+            self._cluster.topic("completions"),
+            value,
+            event.request_id.encode(),
+            decision["completion_partition"],
+        )

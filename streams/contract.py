@@ -1,0 +1,50 @@
+"""JSON Schemas of the events and an AsyncAPI document of the topics, made from the models."""
+
+from importlib.metadata import version
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from selector import Completion, Decision, Request, Started
+
+EVENTS: dict[str, Any] = {
+    "request": Request,
+    "completion": Completion,
+    "started": Started,
+    "decision": Decision,
+}
+_TOPICS = {
+    "requests": ("receive", ["request"]),
+    "completions": ("receive", ["completion", "started"]),
+    "decisions": ("send", ["decision"]),
+}
+
+
+def json_schema(event: str) -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | TypeAdapter(
+        EVENTS[event]
+    ).json_schema()
+
+
+def asyncapi(prefix: str) -> dict[str, Any]:
+    schemas: dict[str, Any] = {}
+    for name, model in EVENTS.items():
+        schema = TypeAdapter(model).json_schema(ref_template="#/components/schemas/{model}")
+        schemas |= schema.pop("$defs", {}) | {name: schema}
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "route-selector", "version": version("route-selector")},
+        "defaultContentType": "application/json",
+        "channels": {
+            topic: {
+                "address": f"{prefix}.{topic}",
+                "messages": {e: {"payload": {"$ref": f"#/components/schemas/{e}"}} for e in events},
+            }
+            for topic, (_, events) in _TOPICS.items()
+        },
+        "operations": {
+            f"{action}-{topic}": {"action": action, "channel": {"$ref": f"#/channels/{topic}"}}
+            for topic, (action, _) in _TOPICS.items()
+        },
+        "components": {"schemas": schemas},
+    }
