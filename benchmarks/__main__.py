@@ -7,7 +7,14 @@ import psutil
 from benchmarks import core, faults, kafka, routing
 from tests.broker import real_broker
 
-IN_PROCESS = {"core": core.core, "memory": core.memory, "routing": routing.routing, "faults": faults.faults}
+IN_PROCESS = {
+    "core": core.core,
+    "adaptive": core.adaptive,
+    "litellm": core.litellm,
+    "memory": core.memory,
+    "routing": routing.routing,
+    "faults": faults.faults,
+}
 ON_KAFKA = {
     "throughput": kafka.throughput,
     "latency": kafka.latency,

@@ -1,12 +1,14 @@
 """The engine alone: request bytes in, decision bytes out, lease taken."""
 
+import asyncio
+import os
 import time
 
 import orjson
 import psutil
 
 from benchmarks import workload
-from benchmarks.workload import spread
+from benchmarks.workload import ratio, spread
 from selector import Completion, Engine, Request, parse_event
 from selector.events import REPORTS, REQUESTS
 from tests.builders import PROTECTED, policy_of
@@ -49,3 +51,28 @@ def memory(runs):
 def core(runs):
     deciding, learning = zip(*(cost_us(workload.config()) for _ in range(runs)), strict=True)
     print(f"multi_factor, 8 candidates, us: decision {spread(deciding, 1)}, completion {spread(learning, 1)}")
+
+
+def adaptive(runs):
+    pairs = [
+        [cost_us(workload.config(algorithm=each))[0] for each in ({"type": "adaptive"}, None)]
+        for _ in range(runs)
+    ]
+    ours, theirs = zip(*pairs, strict=True)
+    print(
+        f"adaptive, us a decision: {spread(ours, 1)}; multi_factor {spread(theirs, 1)}; {ratio(ours, theirs)}"
+    )
+
+
+def litellm(runs):
+    if not os.environ.get("WITH_LITELLM"):
+        print("LiteLLM was left out: see benchmarks/litellm_peer.py, and set WITH_LITELLM=1.")
+        return
+    from benchmarks.litellm_peer import select_us
+
+    theirs, ours = zip(
+        *((asyncio.run(select_us()), cost_us(workload.config())[0]) for _ in range(runs)), strict=True
+    )
+    print(
+        f"LiteLLM's latency-based select, us: {spread(theirs)}; a decision of ours {spread(ours, 1)}; {ratio(theirs, ours)}"
+    )

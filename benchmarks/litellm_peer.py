@@ -78,6 +78,9 @@ def simulated(strategy, policy, seed, **arguments):
             elif not by_latency:
                 logger.log_failure_event(call_of(deployment.label, key), None, 0, 0)
 
+        def forget(self, key):
+            pass
+
         def advance(self, now_s):
             clock["now_s"] = EPOCH_S + now_s
 

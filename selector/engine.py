@@ -12,7 +12,7 @@ from selector.stages import Refusal
 from selector.tables.leases import Finished, lease_key
 from selector.tables.state import Outcome, Tables
 
-MAX_REPEATABLE = 2048
+MAX_REPEATABLE = 1024
 DUPLICATE = "duplicate_request"
 
 

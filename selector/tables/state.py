@@ -149,7 +149,7 @@ class Tables:
         """Which of a deployment's calls has ended is unknown, but closing any makes its count right."""
         for key, lease in islice(self.leases.open.items(), _MOST_SEARCHED):
             if lease.target.model == event.model and event.deployment in (None, lease.target.deployment):
-                self.leases.release(key, self.now_s, reported=True)
+                self.leases.release(key, self.now_s)
                 for estimator in self.estimators.values():
                     estimator.forget(key)
                 return lease._replace(affinity_key=None, session_key=None)

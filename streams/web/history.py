@@ -1,6 +1,7 @@
 """The last few minutes of shares and latencies, so that the page has something to draw when it opens."""
 
 import asyncio
+import time
 from collections import Counter, deque
 from typing import Any
 
@@ -29,5 +30,5 @@ class History:
                 }
                 for p in (50, 95)
             }
-            self.points.append({"time": tables.now_s, "picks": picks - before, **latencies})
+            self.points.append({"time": time.time(), "picks": picks - before, **latencies})
             before = picks

@@ -106,7 +106,7 @@ def test_spans_and_litellm_logs_close_leases(real_kafka, rig):
     rig.create(spans=2, logs=1)
     worker = rig.start("--otlp-topic", rig.topic("spans"), "--litellm-topic", rig.topic("logs"))
     until(lambda: (rig.send("spans", "warm-up"), worker.status()["dead_letters"])[1])
-    named, _, _ = (rig.ask(model="A") for _ in range(3))
+    _, _, named = (rig.ask(model="A") for _ in range(3))
     spans, chat = Spans("app"), {"gen_ai.request.model": "A", "gen_ai.response.time_to_first_chunk": 0.25}
     spans.add(chat | {"selector.request_id": named["request_id"]})
     spans.add(chat)

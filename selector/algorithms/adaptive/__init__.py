@@ -112,7 +112,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         )
         for weight, column, sign in factors:
             if weight and None not in column:
-                known = cast(list[float], column)
+                known = cast("list[float]", column)
                 worst, best = (min(known), max(known))[::sign]
                 if best != worst:
                     slope = weight / (settings.quality_weight + settings.cost_weight) / (best - worst)

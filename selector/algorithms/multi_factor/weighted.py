@@ -1,7 +1,7 @@
 """The weighted objective: a weighted mean of each candidate's known, normalised factors."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any
 
 from selector.algorithms.base import Ranking
 from selector.algorithms.multi_factor.factors import (
@@ -10,9 +10,13 @@ from selector.algorithms.multi_factor.factors import (
     Column,
     FactorReader,
     best_covered,
-    leading,
 )
 from selector.query import Option, Query
+
+# Adding and taking away this rounds a float to a whole number, in a fraction of the time that `round` takes.
+_WHOLE = 1.5 * 2**52
+# A factor gives base + (value - worst) * slope: (factor, values, base, worst, slope).
+Line = tuple[str, Column, float, float, float]
 
 
 def rank_weighted(
@@ -22,19 +26,18 @@ def rank_weighted(
     sums = [0.0] * len(pool)
     known_shares: list[float] | None = None
     columns = {}
-    lines = []
+    lines: list[Line] = []
     for factor, share in shares.items():
-        column = factors.column(factor, pool, query)
-        known = cast(list[float], column)
+        column: list[Any] = factors.column(factor, pool, query)
+        known = column
         if None in column:
-            known = [value for value in column if value is not None]
             before = known_shares or [1.0] * len(pool)
             known_shares = [before[i] - share if column[i] is None else before[i] for i in positions]
-            if not known:
+            if not (known := [value for value in column if value is not None]):
                 continue
+        known = sorted(known)  # quicker than min and max
+        low, high = known[0], known[-1]
         columns[factor] = column
-        low, high = min(known), max(known)
-        # share * utility is base + (value - worst) * slope.
         if factor in ALREADY_SCALED:
             base, worst, slope = 0.0, 0.0, share
         elif by_ratio:
@@ -53,31 +56,30 @@ def rank_weighted(
     if known_shares is not None:
         sums = [sums[i] / known_shares[i] if known_shares[i] > 1e-12 else 0.0 for i in positions]
     # Twelve decimals, so that scores which are equal on paper tie in floating point too.
-    values = [(total * 1e12 + 0.5) // 1 / 1e12 for total in sums]
+    values = [(total * 1e12 + _WHOLE - _WHOLE) / 1e12 for total in sums]
     ranked = sorted(positions, key=values.__getitem__, reverse=True)
-    order, best = [pool[i] for i in ranked], ranked[0]
-    if "quality" in columns and (ties := values.count(values[best])) > 1:
-        order = leading(best_covered(order[:ties]), order)
-        best = pool.index(order[0])
-    message = (
-        f"{order[0].label} has the highest weighted score{_about_the_cheapest(pool, columns, best, query)}."
+    if "quality" in columns and len(pool) > 1 and values[ranked[0]] == values[ranked[1]]:
+        leader = best_covered([pool[i] for i in ranked if values[i] == values[ranked[0]]])
+        ranked.sort(key=lambda i: pool[i] is not leader)
+    order, scores = [pool[i] for i in ranked], {pool[i].label: values[i] for i in positions}
+    about = _about_the_cheapest(pool, columns, ranked[0], query)
+    ranking = Ranking(
+        order, scores, "weighted_score", f"{order[0].label} has the highest weighted score{about}."
     )
-    ranking = Ranking(order, {pool[i].label: values[i] for i in positions}, "weighted_score", message)
     # What each factor gave the winner and the runner-up or, when asked, everyone.
-    ranking.contributions = {}
-    for i in (
-        ranked
-        if query.request.explain or query.request.preview
-        else ranked[:2]
-        if best == ranked[0]
-        else (best, ranked[0])
-    ):
-        scale = 1e4 / max(1e-12, known_shares[i]) if known_shares else 1e4
-        ranking.contributions[pool[i].label] = given = {}
-        for factor, column, base, worst, slope in lines:
-            if (value := column[i]) is not None:
-                given[factor] = ((base + (value - worst) * slope) * scale + 0.5) // 1 / 1e4
+    ranking.contributions = {
+        pool[i].label: _contributions(lines, i, known_shares[i] if known_shares else 1.0)
+        for i in (ranked if query.request.explain or query.request.preview else ranked[:2])
+    }
     return ranking
+
+
+def _contributions(lines: list[Line], position: int, known_share: float) -> dict[str, float]:
+    given, scale = {}, 1e4 / known_share if known_share > 1e-12 else 0.0
+    for factor, column, base, worst, slope in lines:
+        if (value := column[position]) is not None:
+            given[factor] = ((base + (value - worst) * slope) * scale + _WHOLE - _WHOLE) / 1e4
+    return given
 
 
 def _ratios(factor: str, column: Column, low: float, high: float) -> Column:
@@ -96,12 +98,10 @@ def _ratios(factor: str, column: Column, low: float, high: float) -> Column:
 def _about_the_cheapest(
     pool: Sequence[Option], columns: Mapping[str, Column], best: int, query: Query
 ) -> str:
-    costs = columns.get("cost") or query.costs(pool)
+    costs: list[Any] = columns.get("cost") or query.costs(pool)
     if (ours := costs[best]) is None:
         return ""
-    lowest = min(
-        cast(list[float], costs) if None not in costs else [cost for cost in costs if cost is not None]
-    )
+    lowest = min([cost for cost in costs if cost is not None])
     if lowest == ours:
         return ""
     cheapest, behind = costs.index(lowest), []
