@@ -7,7 +7,7 @@ demo: .venv/.product
 	$(BIN)/selector demo $(ARGS)
 
 test: .venv/.tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ IN_PROCESS = {
     "core": core.core,
     "adaptive": core.adaptive,
     "litellm": core.litellm,
+    "files": core.files,
     "memory": core.memory,
     "routing": routing.routing,
     "faults": faults.faults,
@@ -20,6 +21,7 @@ ON_KAFKA = {
     "latency": kafka.latency,
     "checkpoints": kafka.checkpoints,
     "watched": kafka.watched,
+    "backlog": kafka.backlog,
     "soak": faults.soak,
 }
 

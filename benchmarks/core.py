@@ -2,16 +2,21 @@
 
 import asyncio
 import os
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import orjson
 import psutil
+import yaml
 
 from benchmarks import workload
 from benchmarks.workload import ratio, spread
 from selector import Completion, Engine, Request, parse_event
 from selector.events import REPORTS, REQUESTS
-from tests.builders import PROTECTED, policy_of
+from tests.builders import PROTECTED, policy_of, public_data
+from tests.rig import SELECTOR, selector
 
 
 def cost_us(config, count=20_000, open_leases=100):
@@ -76,3 +81,33 @@ def litellm(runs):
     print(
         f"LiteLLM's latency-based select, us: {spread(theirs)}; a decision of ours {spread(ours, 1)}; {ratio(theirs, ours)}"
     )
+
+
+def files(runs):
+    """Replay of ever longer input, and loading the largest public config. Each runs once."""
+    for count in (30_000, 300_000, 900_000):
+        with tempfile.TemporaryDirectory() as folder:
+            config, events = Path(folder, "policy.yaml"), Path(folder, "events.jsonl")
+            config.write_text(yaml.safe_dump(workload.config()))
+            with events.open("wb") as file:
+                for n in range(count):
+                    for kind, event in (
+                        (b"request", workload.request(n)),
+                        (b"completion", workload.completion(n)),
+                    ):
+                        file.write(b'{"type": "%s", "time": %f, %s\n' % (kind, n / 1000, event[1:]))
+            began_s = time.perf_counter()
+            process = subprocess.Popen(
+                [SELECTOR, "replay", events, "--config", config], stdout=subprocess.DEVNULL
+            )
+            peak_mb = os.wait4(process.pid, 0)[2].ru_maxrss / 1000
+            print(f"Replay of {count:,} calls: {time.perf_counter() - began_s:.1f} s, peak {peak_mb:.0f} MB")
+    began_s = time.perf_counter()
+    selector(
+        "config",
+        "validate",
+        "--config",
+        public_data("vllm-sr-configs/wheel-0.4.0/mom-v1/config.yaml"),
+        check=True,
+    )
+    print(f"selector config validate on a file of 177 KB: {time.perf_counter() - began_s:.1f} s")

@@ -122,7 +122,7 @@ def watched(broker, runs):
     )
 
 
-def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2):
+def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2, meanwhile=None):
     """Open loop, timed from when each request was due. Both sides are sent completions."""
     consumer = Consumer(rig.client | {"group.id": "meter", "fetch.wait.max.ms": 100})
     consumer.assign([TopicPartition(rig.topic("decisions"), p, OFFSET_BEGINNING) for p in range(PARTITIONS)])
@@ -136,6 +136,8 @@ def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2):
             rig.send("requests", workload.request(n), key=b"%d" % n, partition=n % PARTITIONS)
 
     (publisher := threading.Thread(target=publish)).start()
+    if meanwhile:
+        meanwhile()
     trips_ms = {}
     while len(trips_ms) < count:
         record = consumer.poll(30)
@@ -163,3 +165,26 @@ def latency(broker, runs):
             print(
                 f"Round trip {name} at {rate}/s, ms: {spread(a, 1)}; bare aiokafka echo {spread(b, 1)}; {ratio(a, b)}"
             )
+
+
+FLOOD = """
+import sys
+from confluent_kafka import Producer
+producer = Producer({"bootstrap.servers": sys.argv[1]})
+for n in range(50_000):
+    producer.produce(sys.argv[2], b'{"request_id": "old-%d", "model": "model-1", "ttft_ms": 200}' % n, partition=n % 4)
+producer.flush()
+"""
+
+
+def backlog(broker, runs):
+    """Another process publishes 50,000 completions at once."""
+    p99s_ms = []
+    for _ in range(runs):
+        with fresh_rig(broker) as rig:
+            worker, command = rig.start(), [sys.executable, "-c", FLOOD, broker, rig.topic("completions")]
+            flood = threading.Thread(target=subprocess.run, args=[command])
+            p99s_ms.append(_round_trips_ms(rig, 100, seconds=4, warm_up_s=0, meanwhile=flood.start)[1])
+            flood.join()
+            assert worker.status()["reports"]["unmatched"] == 50_000
+    print(f"Round trip p99 at 100/s through a flood of 50,000 completions, ms: {spread(p99s_ms, 1)}")

@@ -16,6 +16,7 @@ from selector import Completion, Decision, Request, Started
 from selector.decision import Choice
 from selector.feeds.base import failure
 from selector.rate_headers import about_limits
+from streams.errors import Failure
 from streams.log_reader import places_of
 from streams.settings import Cluster
 
@@ -90,8 +91,11 @@ class Client:
 
     async def __aenter__(self) -> Self:
         cluster = self._cluster
-        self._partitions = len(await places_of(cluster, cluster.topic("requests")))
-        places = await places_of(cluster, self._reply_topic or cluster.topic("decisions"))
+        try:
+            self._partitions = len(await places_of(cluster, cluster.topic("requests")))
+            places = await places_of(cluster, self._reply_topic or cluster.topic("decisions"))
+        except Failure as problem:
+            raise ConnectionError(str(problem)) from None
         async with AsyncExitStack() as stack:
             self._producer = await stack.enter_async_context(cluster.producer(max_request_size=2**21))
             self._consumer = await stack.enter_async_context(cluster.consumer(auto_offset_reset="latest"))

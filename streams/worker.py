@@ -134,6 +134,8 @@ class Worker:
         self.app.consumer.start_over()
 
     def _discard(self) -> None:
+        if self._checkpointing:
+            self._checkpointing.cancel()
         self._recovery.note_sampled({})
         self.agents.progress.clear()
         self.agents.outbox.abandon()

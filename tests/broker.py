@@ -5,7 +5,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -82,10 +82,13 @@ class JarBroker:
     def __enter__(self):
         if not JARS.exists():
             (self.folder / "pom.xml").write_text(POM)
-            fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
-            subprocess.run(fetch, cwd=self.folder, check=True)
             JARS.parent.mkdir(exist_ok=True)
-            shutil.move(self.folder / "jars", JARS)
+            # Renamed into place, so that a test running beside this one never sees half of the jars.
+            fetched = Path(tempfile.mkdtemp(dir=JARS.parent))
+            fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", f"-DoutputDirectory={fetched}"]
+            subprocess.run(fetch, cwd=self.folder, check=True)
+            with suppress(OSError):
+                fetched.rename(JARS)
         (self.folder / "server.properties").write_text(
             "".join(f"{k}={v}\n" for k, v in self.properties.items())
         )

@@ -63,6 +63,8 @@ def route(
 
     try:
         decision = run_loop(ask())
+    except ConnectionError as problem:
+        raise Failure(str(problem)) from None
     except TimeoutError:
         raise Failure(
             f"No answer within {timeout:g} s. Is a worker running with this --topic-prefix?"

@@ -127,6 +127,16 @@ def test_the_cheaper_model_is_tried_with_more_calls_until_it_takes_them_all():
     assert sum(each.model == "cheap" for each in served[-300:]) > 270
 
 
+def test_calls_that_never_end_do_not_block_a_deployment_that_has_recovered():
+    providers = [{"model": "A", "ttft_ms": 100, "tpot_ms": 2, "slots": 3}, {"model": "B", "ttft_ms": 900}]
+    incident = {"kind": "hang", "model": "A", "from_s": 60, "to_s": 120}
+    scenario = Scenario(seconds=400, timeout_seconds=9999, providers=providers, incidents=[incident])
+    policy = policy_of(document({"A": {}, "B": {}}, ADAPTIVE))
+    served = Simulation(scenario, policy, {}, 1).run("", random_arrivals(scenario, 1)).requests
+    assert sum(each.missed for each in served if each.model == "A") < 15
+    assert sum(each.model == "A" for each in served[-300:]) > 200
+
+
 def test_it_misses_under_half_as_often_as_any_baseline_on_the_public_data():
     rates = miss_rates("slow provider", seeds=1)
     ours, _ = rates.pop("adaptive"), rates.pop("all-seeing")

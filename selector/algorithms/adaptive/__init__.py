@@ -76,10 +76,11 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
             for seat in option.seats:
                 state = seat.state
                 forecast = forecasts.by_deployment[state.label]
-                ttft_s, risk = forecast.predict(size, state.inflight, target_s, now_s)
+                ahead = forecast.ahead(state.inflight) if forecast.lost else state.inflight
+                ttft_s, risk = forecast.predict(size, ahead, target_s, now_s)
                 if tpot_target_ms:
                     risk += (1 - risk) * forecast.tpot_risk(tpot_target_ms)
-                latency_s = (ttft_s or target_s / 4) * (1 + _CROWDING * state.inflight)
+                latency_s = (ttft_s or target_s / 4) * (1 + _CROWDING * ahead)
                 rows.append((risk, latency_s, ttft_s, position, seat))
                 if (idle_s := now_s - forecast.sent_s) > _PROBE_S[0] or forecast.promising:
                     late_s = (
@@ -88,7 +89,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                         else idle_s - min(_PROBE_S[1], _PROBE_S[0] + _PROBE_S_PER_RISK * risk)
                     )
                     # A probe into a queue that we know of would teach nothing.
-                    if late_s > latest_s and state.inflight < forecast.slots.points[3] and state.spec.weight:
+                    if late_s > latest_s and ahead < forecast.slots.points[3] and state.spec.weight:
                         stalest, latest_s = (option, seat), late_s
         return rows, stalest
 
@@ -98,7 +99,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         """A probe for a better value that lost only because it has never been tried with this many calls."""
         _, _, _, position, seat = row
         forecast, target_s = forecasts.by_deployment[seat.state.label], self.settings.ttft_target_ms / 1000
-        if not 0 < seat.state.inflight < forecast.slots.points[4]:
+        if not 0 < forecast.ahead(seat.state.inflight) < forecast.slots.points[4]:
             return None
         _, idle_risk = forecast.predict(prompt_size(query.input_tokens), 0, target_s, query.now_s)
         return (pool[position], seat) if idle_risk <= bar else None

@@ -39,8 +39,13 @@ class Forecast:
         self._errors = self._error_s = 0.0
         self._refuses = 0.0
         self.sent_s = -inf
+        self.lost = 0
         # The last call went better than expected, which is worth following up at once.
         self.promising = False
+
+    def ahead(self, inflight: int) -> int:
+        """Calls that hung keep their leases long after the deployment has recovered, and hold no slot."""
+        return inflight - self.lost if inflight > self.lost else 0
 
     def predict(self, size: float, ahead: int, target_s: float, now_s: float) -> tuple[float | None, float]:
         """The TTFT in seconds, None before any sample, and the probability of a failure or a miss."""
