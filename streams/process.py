@@ -27,9 +27,9 @@ def run_until_signal(
         asked = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, asked.set)
         worker.spawn(reload.follow(reader, config, loaded, worker, asked))
-        # The tables hold few cycles and many objects, and a full collection would stall every answer.
+        # Full collections would stall every answer, so they are rare. Young ones free the Kafka client's buffers.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        gc.set_threshold(5000, 5, 100)
         async with serve_http(worker) as address:
             await worker.run(address)
 

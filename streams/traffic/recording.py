@@ -46,6 +46,8 @@ class EventFile:
         first = next(self._lines, None)
         if first and first[1].startswith((b"\xff\xfe", b"\xfe\xff")):
             raise BadInput(f"{source} is UTF-16 text. Save it as UTF-8.")
+        if first and first[1].startswith(b"["):
+            raise BadInput(f"{source} is a JSON array. Write one event on each line, as `jq -c '.[]'` does.")
         if first and kind_of(first[1]) == "recording":
             try:
                 self.header = _Header.model_validate_json(first[1])
