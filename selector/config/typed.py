@@ -1,7 +1,7 @@
 """Plain data to typed sections, reporting every wrong key and value on the way."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -64,6 +64,8 @@ def _sift_keys(kind: type[Section], data: Any, findings: Findings, path: KeyPath
     for key in list(data):
         here = (*path, key)
         if key in fields:
+            if isinstance(data[key], str):
+                data[key] = _choices(fields[key].annotation).get(data[key].strip().lower(), data[key])
             for section, child, child_path in _children(fields[key].annotation, data[key], here):
                 _sift_keys(section, child, findings, child_path)
             continue
@@ -75,6 +77,13 @@ def _sift_keys(kind: type[Section], data: Any, findings: Findings, path: KeyPath
             findings.unused.add(dotted(tuple(step for step in here if isinstance(step, str))))
         else:
             findings.fault(here, f"unknown key{suggest(key, [*fields, *unused, *unhonoured])}")
+
+
+def _choices(annotation: Any) -> dict[str, str]:
+    """The words that a key allows, by their lower case."""
+    if get_origin(annotation) is Literal:
+        return {word.lower(): word for word in get_args(annotation)}
+    return {folded: word for argument in get_args(annotation) for folded, word in _choices(argument).items()}
 
 
 def _children(annotation: Any, data: Any, path: KeyPath) -> Iterator[tuple[type[Section], Any, KeyPath]]:

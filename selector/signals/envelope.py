@@ -118,7 +118,7 @@ class Conversation(Signal):
 
 
 class Subject(Section):
-    kind: Annotated[Literal["User", "Group"], BeforeValidator(lambda kind: str(kind).capitalize())]
+    kind: Literal["User", "Group"]
     name: Label
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from selector.config.section import NonNegative, lower, upper
+from selector.config.section import NonNegative
 from selector.signals.base import Signal, Word
 from selector.signals.facts import CJK, UNKNOWN, Detector, Facts, Reading, reading_of, words_of
 from selector.signals.patterns import pattern, whole_word
@@ -24,10 +24,10 @@ Test = Callable[[Facts], bool]
 
 
 class Keyword(Signal):
-    operator: Annotated[Literal["AND", "OR", "NOR"], upper] = "OR"
+    operator: Literal["AND", "OR", "NOR"] = "OR"
     keywords: list[Word] = Field(min_length=1)
     case_sensitive: bool = False
-    method: Annotated[Literal["regex", "bm25", "ngram", "fuzzy"], lower] | None = None
+    method: Literal["regex", "bm25", "ngram", "fuzzy"] | None = None
     fuzzy_match: bool = False
     fuzzy_threshold: Annotated[int, Field(ge=0, le=100)] = 2
     bm25_threshold: NonNegative = 0.1

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from selector.config.section import Label, Section, lower, upper
+from selector.config.section import Label, Section, lower
 from selector.signals.base import Bounds, Domain, Learned
 from selector.signals.envelope import Context, Conversation, InputModality, Metadata, RoleBinding
 from selector.signals.keywords import Keyword
@@ -89,7 +89,7 @@ class Projections(Section):
 
 
 class Rule(Section):
-    operator: Annotated[Literal["AND", "OR", "NOT"], upper] | None = None
+    operator: Literal["AND", "OR", "NOT"] | None = None
     conditions: list["Rule"] = Field(default_factory=list)
     type: Annotated[Label, lower] | None = None
     name: Label | None = None

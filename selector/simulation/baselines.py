@@ -35,28 +35,25 @@ def _luck(seat: Seat, query: Query) -> float:
     return unit_hash(f"{query.seed}:{query.request.request_id}:{seat.state.label}")
 
 
-class WeightedRandom(SeatPicker):
-    """By declared capacity where every deployment has one, and else by weight."""
+def _capacities(seats: list[Seat]) -> dict[str, float]:
+    """Declared capacity where every deployment has one, and else weight."""
+    declared = all(seat.state.spec.max_inflight for seat in seats)
+    return {
+        s.state.label: (declared and s.state.spec.max_inflight) or s.state.spec.weight or 1e-9 for s in seats
+    }
 
+
+class WeightedRandom(SeatPicker):
     def pick(self, seats: list[Seat], query: Query) -> Seat:
-        declared = all(seat.state.spec.max_inflight for seat in seats)
-        return max(
-            seats,
-            key=lambda s: (
-                -((declared and s.state.spec.max_inflight) or s.state.spec.weight) / log(_luck(s, query))
-            ),
-        )
+        capacity = _capacities(seats)
+        return max(seats, key=lambda seat: -capacity[seat.state.label] / log(_luck(seat, query)))
 
 
 class LeastBusy(SeatPicker):
     def pick(self, seats: list[Seat], query: Query) -> Seat:
-        declared = all(seat.state.spec.max_inflight for seat in seats)
+        capacity = _capacities(seats)
         return min(
-            seats,
-            key=lambda s: (
-                s.state.inflight / ((declared and s.state.spec.max_inflight) or 1),
-                _luck(s, query),
-            ),
+            seats, key=lambda seat: (seat.state.inflight / capacity[seat.state.label], _luck(seat, query))
         )
 
 

@@ -1,5 +1,6 @@
 """Reads files of events: hand-written JSON Lines, and the recordings that `selector record` writes."""
 
+import logging
 from collections.abc import Iterator
 from itertools import chain
 from typing import IO, Annotated, NamedTuple
@@ -11,6 +12,8 @@ from selector import InvalidEvent, parse_event
 from selector.events import MAX_EVENT_BYTES, Envelope, Event, Time
 from streams.errors import BadInput
 from streams.traffic.table import BadLines
+
+log = logging.getLogger(__name__)
 
 RECORDING_VERSION = 1
 
@@ -58,6 +61,8 @@ class EventFile:
                 raise BadInput(f"{source} {problem}.")
         elif first:
             self._lines = chain([first], self._lines)
+        else:
+            log.warning("%s holds no events.", source)
 
     def __iter__(self) -> Iterator[Entry]:
         nowhere = Place()
@@ -77,6 +82,9 @@ class EventFile:
                 if fault.request_id is not None and fault.kind == "request":
                     yield Entry(fault, place)
             else:
+                if self.header and recorded is None:
+                    self.bad.add(number, "recorded: should hold a partition and a clock.")
+                    continue
                 yield Entry(InvalidEvent(*place.refused, recorded) if place.refused else event, place)
 
 

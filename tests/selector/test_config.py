@@ -89,11 +89,14 @@ def test_files_that_cannot_be_read(text, message):
     [
         QUICKSTART.replace("\n", "\r\n").encode("utf-8-sig"),
         QUICKSTART.encode("utf-16"),
+        QUICKSTART.replace("metric: ttft", "metric: TTFT").replace(
+            "type: multi_factor", "type: Multi_Factor"
+        ),
         "# a comment\n---\n" + QUICKSTART + "listeners: []\ntelemetry: {window_seconds: 300}\n",
         QUICKSTART.replace("32000", "'32000'").replace("0.15", "15e-2"),
         QUICKSTART.replace("{name: small,", "{<<: {name: small, quality_score: 0},"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_the_version_follows_the_meaning_not_the_spelling(variant):
     assert load_policy(variant).version == load_policy(QUICKSTART).version
