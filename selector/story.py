@@ -1,6 +1,7 @@
 """A decision in words, stage by stage, for `selector explain` and the live page."""
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 _REASONS = {
@@ -134,4 +135,4 @@ def _table(decision: Facts) -> tuple[list[str], list[list[str]]]:
 
 
 def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{Decimal(f'{value:.4g}'):f}"

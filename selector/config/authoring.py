@@ -33,6 +33,7 @@ class _Entry(BaseModel):
 
 
 class _RouterSettings(BaseModel):
+    model_config = ConfigDict(extra="allow")
     routing_strategy: str = "simple-shuffle"
     fallbacks: list[dict[str, list[str]]] = Field(default_factory=list)
 
@@ -78,6 +79,15 @@ def from_litellm(data: Any, catalog: Catalog, source: str) -> tuple[Data, list[s
     settings = proxy.router_settings or _RouterSettings()
     listed = settings.fallbacks + (proxy.litellm_settings.fallbacks if proxy.litellm_settings else [])
     fallbacks = {group: others for each in listed for group, others in each.items()}
+    others = {
+        *(settings.model_extra or ()),
+        *((proxy.litellm_settings and proxy.litellm_settings.model_extra) or ()),
+    }
+    notes += [
+        f"{key} was left out."
+        for key in sorted(others)
+        if "fallback" in key or key in (settings.model_extra or ())
+    ]
     decisions = []
     for group, own in names.items():
         route: Data = {"name": group, "modelRefs": [{"model": name} for name in own]}
@@ -90,6 +100,10 @@ def from_litellm(data: Any, catalog: Catalog, source: str) -> tuple[Data, list[s
             route["modelRefs"] += [
                 {"model": name} for other in fallbacks.get(group, ()) for name in names.get(other, ())
             ]
+            if group in fallbacks and settings.routing_strategy == "latency-based-routing":
+                notes.append(
+                    f"{group} is static, to keep its fallbacks in order. Its deployments go by load, then latency."
+                )
         decisions.append(route)
     return {
         "version": "v0.3",

@@ -34,6 +34,8 @@ def load_policy(
     `source` is the name that messages call the file by. `environ` fills in its `${VARIABLES}`.
     """
     data, findings = read_yaml(text, source, environ or {})
+    if isinstance(data, dict) and "model_list" in data:
+        raise ConfigError([f"{source}: this is a LiteLLM config; convert it with `selector config import`"])
     modernise(data, findings)
     document = to_section(Document, data, findings)
     policy = _compile(enrich(document, catalog or Catalog(), findings), findings) if document else None

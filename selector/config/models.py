@@ -40,6 +40,12 @@ def compile_models(document: Document, findings: Findings) -> dict[str, Declared
         declared[entry.name] = Declared(model, entry, card)
     used = {each.card.name for each in declared.values()}
     for position, card in enumerate(cards):
+        for name in {capability(each) for each in card.capabilities} - KNOWN_CAPABILITIES:
+            if hint := suggest(name, KNOWN_CAPABILITIES, likeness=0.82):
+                findings.warn(
+                    ("routing", "modelCards", position, "capabilities"),
+                    f"{name!r} is taken as a label of your own{hint}",
+                )
         if card.name not in used:
             problem = f"no provider model uses this card{suggest(card.name, declared)}"
             findings.warn(("routing", "modelCards", position, "name"), problem)

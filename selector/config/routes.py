@@ -66,7 +66,10 @@ class RouteCompiler:
         if not entry.model_refs and self.defaults.model and algorithm.minimum_candidates == 1:
             return self._redirected(route, self.defaults.model, "default_model")
         if not entry.model_refs:
-            self.findings.warn((*path, "modelRefs"), "no model is bound, so this route answers unavailable")
+            self.findings.warn(
+                (*path, "modelRefs"),
+                "no model is bound (see `config bind`), so this route answers unavailable",
+            )
             route = replace(route, cannot_run=("no_models_bound", "No model is bound to this route."))
         if algorithm.type in UNBUILT.split():
             problem = f"the algorithm {algorithm.type} is not built yet"

@@ -1,6 +1,7 @@
 """`selector route`, `selector explain` and `selector schema`"""
 
 import json
+import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,7 @@ def route(
     import uuid
 
     from selector import Decision, InvalidEvent, Request, parse_event
+    from selector.config.faults import suggest
     from selector.events import REQUESTS
     from streams.client import Client
     from streams.loop import run_loop
@@ -56,6 +58,10 @@ def route(
         raise BadInput(str(fault)) from None
     except (ValueError, TypeError):
         raise BadInput("""REQUEST should be a JSON object, such as '{"region": "eu"}'.""") from None
+
+    # A worker ignores unknown fields, but in a typed command one is a slip.
+    if name := min(json.loads(request).keys() - Request.model_fields.keys(), default=None):
+        raise BadInput(f"A request has no field {name!r}{suggest(name, Request.model_fields)}")
 
     async def ask() -> Decision:
         async with Client(cluster.broker, topic_prefix=cluster.prefix, **cluster.security) as client:
@@ -106,10 +112,25 @@ def _tell(decision: Mapping[str, Any]) -> None:
     story = tell(decision)
     click.echo(f"Request {printable(decision['request_id'])}\n")
     for title, sentence in story.stages:
-        click.echo(f"{title:11}{printable(sentence)}")
+        click.echo(
+            textwrap.fill(
+                printable(sentence),
+                80,
+                initial_indent=f"{title:11}",
+                subsequent_indent=" " * 11,
+                break_on_hyphens=False,
+            )
+        )
     if story.rows:
         click.echo()
-        print_table([column.replace("_", " ") for column in story.columns], story.rows)
+        # Candidates go across, a few at a time, because a terminal has more lines than columns.
+        for first in range(0, len(story.rows), 4):
+            names, *rows = zip(
+                (name.replace("_", " ") for name in story.columns),
+                *story.rows[first : first + 4],
+                strict=True,
+            )
+            print_table(names, rows)
 
 
 @click.command()

@@ -176,9 +176,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
     print_table(("Sent", "Rate", "p50", "p99", "max", "Unanswered", "Duplicates"), [row])
     shares = [(model, f"{share:.1%}") for model, share in summary["model_shares"].items()]
     others = [
-        (f"({status})", f"{n / summary['answered']:.1%}")
-        for status, n in summary["statuses"].items()
-        if status != "selected"
+        (f"(refused: {reason})", f"{n / summary['answered']:.1%}")
+        for reason, n in summary["refusals"].items()
     ]
     print_table(("Model", "Share"), shares + others)
 
@@ -191,3 +190,5 @@ def _broken_thresholds(summary: dict[str, Any], given: dict[str, Any]) -> Iterat
         yield f"rate is {summary['rate']}, and --min-rate is {given['min_rate']}."
     if not summary["answered"]:
         yield "Nothing was answered. Is a worker running with this --topic-prefix?"
+    elif "selected" not in summary["statuses"]:
+        yield f"Every request was refused: {', '.join(summary['refusals'])}."

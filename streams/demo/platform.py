@@ -28,12 +28,16 @@ class Platform:
         self._random = random.Random(1)
         self._waiting: dict[str, float] = {}
         self._calls: set[asyncio.Task[None]] = set()
+        self.is_stopped = False
         self.phase = 0
         self.sent = 0
         self.picks: list[Counter[str]] = [Counter() for _ in PHASES]
         self.recent: deque[str] = deque(maxlen=REQUESTS_PER_S)
         self.last_reason: dict[str, str] = {}
         self.round_trips_ms: deque[float] = deque(maxlen=100_000)
+
+    def stop(self) -> None:
+        self.is_stopped = True
 
     async def run(self) -> None:
         async with (
@@ -53,7 +57,7 @@ class Platform:
 
     async def _ask(self, producer: AIOKafkaProducer) -> None:
         began_s, run = time.monotonic(), secrets.token_hex(3)
-        while (elapsed_s := time.monotonic() - began_s) < self._seconds:
+        while (elapsed_s := time.monotonic() - began_s) < self._seconds and not self.is_stopped:
             self.phase = sum(elapsed_s > end * self._seconds for end in _PHASE_ENDS)
             request_id = f"{run}-{self.sent}"
             tokens = self._random.choices([900, 60_000, 200_000], [92, 5, 3])[0]

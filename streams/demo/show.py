@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import statistics
 from contextlib import ExitStack
 from importlib.resources import files
@@ -22,6 +23,7 @@ from streams.web.server import serve_http
 from streams.worker import Worker
 
 _START_S = 60
+_SHORTEST_S = 8
 
 
 def run_demo(seconds: float, broker: str | None, http: tuple[str, int]) -> None:
@@ -39,6 +41,7 @@ async def _show(settings: WorkerSettings, seconds: float) -> None:
     ).read_text() + f"telemetry: {{window_seconds: {seconds / 10}}}"
     platform = Platform(settings.cluster, seconds, await prepare_topics(settings))
     worker = Worker(load_policy(text), settings)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, platform.stop)
     async with serve_http(worker) as address:
         progress.print(
             f"Starting a worker on the broker at {settings.cluster.broker}. Its live page is at {address}"
@@ -46,16 +49,21 @@ async def _show(settings: WorkerSettings, seconds: float) -> None:
         running = asyncio.create_task(worker.run(address))
         try:
             async with asyncio.timeout(_START_S):
-                while not worker.ready and not running.done():
+                while not (worker.ready or running.done() or platform.is_stopped):
                     await asyncio.sleep(0.05)
-            if not running.done():
+            if worker.ready:
                 await _watch(worker, platform, progress, seconds)
         except TimeoutError:
             raise Failure(f"The worker was not ready after {_START_S} s.") from None
         finally:
             worker.stop()
             await running
-    _summarise(worker, platform)
+    if platform.sent:
+        _summarise(worker, platform)
+    if seconds < _SHORTEST_S:
+        progress.print(
+            f"Under {_SHORTEST_S} s, slow calls outlast their phase, and the shares lag behind it."
+        )
 
 
 async def _watch(worker: Worker, platform: Platform, progress: Console, seconds: float) -> None:

@@ -52,6 +52,7 @@ class LoadTest:
         self.sent = self.answered = self.duplicates = self.completions = 0
         self.models: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()
+        self.refusals: Counter[str] = Counter()
 
     async def run(self, plan: AsyncIterator[Planned]) -> None:
         decisions = await places_of(self._cluster, self._cluster.topic("decisions"))
@@ -139,6 +140,8 @@ class LoadTest:
         self.answered, self._last_answer_s = self.answered + 1, now_s
         self._trips_ms.update((now_s - due_s) * 1000)
         self.statuses[decision["status"]] += 1
+        if decision["status"] != "selected":
+            self.refusals[decision["reason"]] += 1
         if "model" in decision:
             self.models[decision["model"]] += 1
         if "lease" in decision and (outcome := self._outcome(planned, number)) is not None:
@@ -191,4 +194,8 @@ class LoadTest:
                 "max_ms": round(trips.max(), 2),
             }
         shares = {model: round(count / self.answered, 4) for model, count in self.models.most_common()}
-        return summary | {"statuses": dict(self.statuses), "model_shares": shares}
+        return summary | {
+            "statuses": dict(self.statuses),
+            "refusals": dict(self.refusals),
+            "model_shares": shares,
+        }

@@ -58,7 +58,7 @@ class BadLines:
     def check(self) -> None:
         if self.count:
             raise Failure(
-                f"{self.count} of the lines of {self._source} could not be read; the rest were used."
+                f"{self.count} of the lines of {self._source} could not be read; any others were used."
             )
 
 

@@ -165,6 +165,7 @@ def test_a_thousand_deep_rule_tree_is_refused():
             ),
             "EUR and USD",
         ),
+        (document({"A": {"capabilities": ["visoin", "coding"]}}), "did you mean 'vision'"),
         (document({"A": {"price": 0.000003}}), "a thousand times off"),
         (document({"A": {"reliability": {"retry_count": 1}}}), "reliability: is accepted but not honoured"),
         (document({"A": {"catalog": "some/model"}}), "--catalog"),

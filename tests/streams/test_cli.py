@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import subprocess
 
 import pytest
@@ -106,3 +107,13 @@ def test_bind_checks_minimum_candidates_and_prints_no_secret(tmp_path):
         ]
         == "all"
     )
+
+
+def test_ctrl_c_ends_the_demo_with_its_summary():
+    with subprocess.Popen(
+        [SELECTOR, "demo", "--seconds", "20"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        next(line for line in process.stderr if "requests" in line)
+        process.send_signal(signal.SIGINT)
+        out, errors = process.communicate()
+    assert (process.returncode, "Routed" in out, "Traceback" in errors) == (0, True, False)

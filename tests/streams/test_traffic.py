@@ -135,6 +135,9 @@ def test_load_from_a_trace_a_recording_and_a_topic(real_kafka, rig):
         == 10
     )
     until(lambda: worker.status()["reports"] == {"applied": 20})
+    assert load(ROOT / "examples/trace.csv", "--flat-out", "--route", "nope", code=1)["refusals"] == {
+        "unknown_route": 5
+    }
     worker.stop()
     assert load(ROOT / "examples/trace.csv", "--flat-out", "--wait", 0.3, code=1)["unanswered"] == 5
 

@@ -125,12 +125,12 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
     def _explain(
         self, pool: Sequence[Option], best: dict[int, Row], values: list[float], bar: float
     ) -> tuple[str, str]:
-        risk, _, ttft_s, position, _ = next(iter(best.values()))
+        risk, _, ttft_s, position, seat = next(iter(best.values()))
         label, target = pool[position].label, f"{self.settings.ttft_target_ms:g} ms"
         if ttft_s is None:
             return (
                 "unmeasured",
-                f"{label} has no latency samples yet, and no other candidate is a safer choice.",
+                f"adaptive has not yet measured {seat.state.label}, and nothing else is a safer choice.",
             )
         if risk > 0.2:
             return (
