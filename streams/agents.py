@@ -81,7 +81,11 @@ class Agents:
         key = record.key if record.serialized_key_size <= MAX_KEY_BYTES else None
         answer = None
         if progress.answered and (value := progress.earlier_answer(record.offset, request.request_id)):
-            decision = orjson.loads(value)  # the journal has it, but its reply may have been lost
+            decision = orjson.loads(
+                value
+            )  # the journal has it, but its reply or dead letter may have been lost
+            if isinstance(request, InvalidEvent):
+                self.dead_letter(record, request.cause, str(request), request.request_id, journal)
         elif (decision := self._decide(request, record, now_s, journal, replies)) is not None:
             if "source" not in decision:  # a repeated request gets its first decision again, byte for byte
                 decision["source"] = self._stamper.stamp(record.partition, record.offset)
