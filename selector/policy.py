@@ -68,6 +68,9 @@ class Model:
     api_format: str = "openai"
     tenants: frozenset[str] | None = None
     data_classes: frozenset[str] | None = None
+    description: str = ""
+    labels: tuple[str, ...] = ()  # the card's capabilities as it spells them
+    billions: float | None = None  # of parameters
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +92,16 @@ class Candidate:
     lora: str | None = None
     use_reasoning: bool = False
     evidence: Evidence | None = None
-    domain_score: float = 1.0
+    domain_score: float | None = None
+    weight: float = 0.0
+
+    @property
+    def merit(self) -> float | None:
+        """Its quality as 0..1."""
+        if self.evidence is None:
+            return None
+        low, high = self.evidence.scale
+        return (self.evidence.score - low) / (high - low)
 
 
 @dataclass(frozen=True, slots=True)

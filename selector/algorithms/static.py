@@ -9,13 +9,13 @@ from selector.query import Option, Query
 
 class Static(BaseRanker[Section]):
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
-        scores = {option.label: option.candidate.domain_score for option in pool}
+        scores = {o.label: 1.0 if (score := o.candidate.domain_score) is None else score for o in pool}
         # As upstream: a best score of exactly 1 is taken to mean that nobody was given one.
         if max(scores.values()) == 1.0:
             return Ranking(
                 pool, scores, "declared_order", f"{pool[0].label} is the first eligible candidate."
             )
-        order = sorted(pool, key=lambda option: -option.candidate.domain_score)
+        order = sorted(pool, key=lambda option: -scores[option.label])
         return Ranking(
             order, scores, "domain_score", f"{order[0].label} has the highest score for this domain."
         )

@@ -1,5 +1,6 @@
 """Joins each provider model with its card."""
 
+import re
 from dataclasses import dataclass
 
 from selector.config.faults import Findings, suggest
@@ -9,6 +10,7 @@ from selector.content import KNOWN_CAPABILITIES, capability
 from selector.policy import Deployment, Model, Price
 
 _CAPABILITY_BY_MODALITY = {"image": "vision", "audio": "audio", "video": "video"}
+_SIZE = re.compile(r"(?<![a-z0-9.])(?:(\d{1,3})x)?(\d{1,6}(?:\.\d{1,6})?) ?([mbt])(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,17 @@ def _model(entry: ProviderModel, card: ModelCard, path: KeyPath, findings: Findi
         api_format=entry.api_format,
         tenants=None if card.tenants is None else frozenset(card.tenants),
         data_classes=None if card.data_classes is None else frozenset(map(str.lower, card.data_classes)),
+        description=card.description,
+        labels=tuple(card.capabilities),
+        billions=_billions(card.param_size) or _billions(entry.name),
     )
+
+
+def _billions(text: str) -> float | None:
+    """The first size in `7b`, `135M`, `8x7B` or `122B-A10B`."""
+    if (found := _SIZE.search(text.lower())) is None:
+        return None
+    return int(found[1] or 1) * float(found[2]) * {"m": 0.001, "b": 1, "t": 1000}[found[3]]
 
 
 def _deployment(entry: ProviderModel, backend: Backend, default_name: str) -> Deployment:

@@ -42,9 +42,7 @@ class RouteCompiler:
             name=entry.name,
             algorithm=algorithm.type,
             ranker=ranker,
-            candidates=tuple(
-                replace(c, domain_score=domain_scores.get(c.model.name, 1.0)) for c in candidates
-            ),
+            candidates=tuple(replace(c, domain_score=domain_scores.get(c.model.name)) for c in candidates),
             minimum_candidates=algorithm.minimum_candidates,
             probe_rate=ranker.default_probe_rate if algorithm.probe_rate is None else algorithm.probe_rate,
             on_unavailable=algorithm.on_unavailable,
@@ -172,6 +170,7 @@ class RouteCompiler:
                 ref.lora_name,
                 ref.use_reasoning,
                 evidence,
+                weight=ref.weight,
             )
             for ref, label, evidence in zip(refs, _labels(refs), self._evidence(refs, source), strict=True)
         )

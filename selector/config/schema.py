@@ -9,7 +9,19 @@ from selector.config.dialect import OLD_KEYS
 from selector.config.evaluation import Evaluation
 from selector.config.learning import Adaptations, Learning
 from selector.config.plugins import Plugin
-from selector.config.section import Count, Fraction, Label, NonNegative, Seconds, Section, lower, upper
+from selector.config.section import (
+    OPTIONAL_PART,
+    Count,
+    Fraction,
+    Label,
+    Lenient,
+    NonNegative,
+    Seconds,
+    Section,
+    lower,
+    or_else,
+    upper,
+)
 from selector.signals.schema import Projections, Rule, Signals
 
 
@@ -81,10 +93,12 @@ class Modalities(Section):
 
 class ModelCard(Section):
     unused_keys = (
-        "description param_size modality tags display_name publisher presentation distribution family"
-        " revision released_at knowledge_cutoff lifecycle"
+        "modality tags display_name publisher presentation distribution family revision released_at"
+        " knowledge_cutoff lifecycle"
     )
     name: Label
+    description: Annotated[Lenient, OPTIONAL_PART] = ""
+    param_size: Annotated[Lenient, OPTIONAL_PART] = ""
     context_window_size: Annotated[int, Field(ge=0)] = 0  # 0 is unknown, as in the format
     max_output_tokens: Annotated[int, Field(ge=0)] = 0
     capabilities: list[Label] = Field(default_factory=list)
@@ -96,8 +110,9 @@ class ModelCard(Section):
 
 
 class ModelRef(Section):
-    unused_keys = "reasoning_description weight"
+    unused_keys = "reasoning_description"
     model: Label
+    weight: Annotated[float, Field(ge=0, le=1e12), or_else(0.0), OPTIONAL_PART] = 0.0
     lora_name: Label | None = None
     use_reasoning: bool = False
     reasoning_effort: Label | None = None

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 KeyPath = tuple[str | int, ...]
 
@@ -15,6 +23,23 @@ Seconds = Annotated[float, Field(ge=0.001, le=30 * 86_400)]
 
 lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
+# Counts towards `policy_version` only through the routes that read it.
+OPTIONAL_PART = Field(exclude=True)
+
+
+def or_else(default: object) -> WrapValidator:
+    """For a key that most routes never read, so that a slip in it does not stop the file from loading."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except ValidationError:
+            return default
+
+    return WrapValidator(validate)
+
+
+Lenient = Annotated[str, or_else("")]
 
 
 def _list_accepted_keys(schema: dict[str, Any], kind: "type[Section]") -> None:
