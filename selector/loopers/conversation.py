@@ -1,0 +1,89 @@
+"""The request's messages, and the calls that loopers make out of them."""
+
+from typing import Any
+
+from pydantic_core import from_json
+
+from selector.content import parts
+from selector.loopers.base import Brief, Call, Member, Message
+
+
+def messages_of(brief: Brief) -> list[Message]:
+    """The conversation, with the route's system prompt applied."""
+    messages = list(brief.request.messages or ())
+    if brief.request.prompt:
+        messages.append({"role": "user", "content": brief.request.prompt})
+    if not brief.system_prompt:
+        return messages
+    text = brief.system_prompt
+    if brief.system_prompt_mode == "replace":
+        messages = [message for message in messages if message.get("role") not in ("system", "developer")]
+    elif messages and messages[0].get("role") == "system":
+        text += "\n\n" + text_of(messages.pop(0))
+    return [{"role": "system", "content": text}, *messages]
+
+
+def text_of(message: Message) -> str:
+    return "\n".join(text for kind, text in parts(message) if kind == "text")
+
+
+def question_of(messages: list[Message]) -> str:
+    """The text of the last user message."""
+    return next((text_of(message) for message in reversed(messages) if message.get("role") == "user"), "")
+
+
+def asking(messages: list[Message], prompt: str) -> list[Message]:
+    """The conversation with `prompt` as its last word. Images stay, and so do tool results."""
+    if not messages or messages[-1].get("role") != "user":
+        return [*messages, {"role": "user", "content": prompt}]
+    content = messages[-1].get("content")
+    media = [
+        part
+        for part in (content if isinstance(content, list) else ())
+        if isinstance(part, dict) and not any(kind == "text" for kind, _ in parts({"content": [part]}))
+    ]
+    new = [{"type": "text", "text": prompt}, *media] if media else prompt
+    return [*messages[:-1], {**messages[-1], "content": new}]
+
+
+def with_contract(prompt: str, brief: Brief) -> str:
+    if not brief.output_contract:
+        return prompt
+    return f"{prompt}\n\nThe answer must keep to this format:\n{brief.output_contract}"
+
+
+def call_for(
+    brief: Brief,
+    role: str,
+    member: Member,
+    messages: list[Message],
+    *,
+    is_final: bool,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    **options: Any,
+) -> Call:
+    """The block's settings win, except that an answer for the caller keeps to the caller's length and format."""
+    request = brief.request
+    given = getattr(request, "temperature", None)
+    if temperature is None and type(given) in (int, float) and 0 <= (given or 0) <= 2:
+        temperature = given
+    budgets = [budget for budget in (max_tokens, request.max_output_tokens) if budget]
+    budget = min(budgets if is_final else budgets[:1], default=None)
+    response_format = request.response_format if is_final else None
+    return Call(role, member, messages, temperature, budget, response_format, **options)
+
+
+def json_object_in(text: str) -> dict[str, Any] | None:
+    """The object in a reply that may wrap it in a code fence, in prose, or after its thinking."""
+    text = text.rpartition("</think>")[2]
+    fenced = text.partition("```")[2].rpartition("```")[0]
+    for piece in (text, fenced):
+        try:
+            found: dict[str, Any] = from_json(
+                piece[piece.index("{") : piece.rindex("}") + 1], allow_inf_nan=False
+            )
+        except ValueError:
+            continue
+        return found
+    return None

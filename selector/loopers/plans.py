@@ -1,0 +1,109 @@
+"""A workflow's settings, and the plan that comes from them or from a planner."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from selector.config.section import Count, KeyPath, Label, Seconds
+from selector.loopers.base import Notes
+from selector.loopers.settings import Block, Labels, OnError, Temperature, Text
+
+
+class Role(Block):
+    name: Label
+    models: Labels
+    prompt: Text = ""
+    access_list: Labels | None = None
+
+
+class Final(Block):
+    model: Label | None = None
+    prompt: Text = ""
+
+
+class Planner(Block):
+    model: Label | None = None
+    max_completion_tokens: Count = 2048
+
+
+class WorkflowsSettings(Block):
+    mode: Literal["static", "dynamic"] = "static"
+    template: Label = "micro_agent"
+    roles: list[Role] = Field(default_factory=list)
+    final: Final = Field(default_factory=Final)
+    planner: Planner = Field(default_factory=Planner)
+    max_steps: Annotated[int, Field(ge=1, le=64)] = 3
+    max_parallel: Annotated[int, Field(ge=1, le=64)] = 2
+    max_completion_tokens: Count | None = None
+    round_timeout_seconds: Seconds | None = None
+    min_successful_responses: Count | None = None
+    temperature: Temperature | None = None
+    include_intermediate_responses: bool = True
+    on_error: OnError = "fail"
+
+
+def step_id(name: str) -> str:
+    return name.strip().lower().replace(" ", "-").replace("_", "-")
+
+
+def entry_id(entry: str) -> str:
+    """An access list's entry as ids are spelt. A model's name keeps its own spelling."""
+    step, colon, rest = entry.partition(":")
+    return step_id(step) + colon + rest.strip()
+
+
+class Step(BaseModel):
+    id: Label
+    role: Label | None = None
+    models: Labels
+    prompt: Text = ""
+    access_list: Labels | None = None
+
+    def output_ids(self) -> list[str]:
+        return [f"{step_id(self.id)}:{index}:{model}" for index, model in enumerate(self.models)]
+
+    def may_read(self, output_id: str) -> bool:
+        if self.access_list is None:
+            return True
+        return not {output_id, output_id.partition(":")[0]}.isdisjoint(map(entry_id, self.access_list))
+
+
+class Plan(BaseModel):
+    steps: list[Step]
+    final: Final | None = None
+
+
+def static_plan(settings: WorkflowsSettings) -> Plan:
+    return Plan(
+        steps=[
+            Step(
+                id=role.name,
+                role=role.name,
+                models=role.models,
+                prompt=role.prompt,
+                access_list=role.access_list,
+            )
+            for role in settings.roles
+        ]
+    )
+
+
+def step_faults(steps: Sequence[Step], workers: Collection[str], settings: WorkflowsSettings) -> Notes:
+    """Paths start at a step's position. No message quotes the plan, which a model may have written."""
+    if not 1 <= len(steps) <= settings.max_steps:
+        yield (), f"should have 1 to {settings.max_steps} steps (max_steps)"
+    earlier: set[str] = set()
+    for position, step in enumerate(steps[: settings.max_steps]):
+        here: KeyPath = (position,)
+        if not step_id(step.id) or ":" in step.id or step_id(step.id) in earlier:
+            yield here, "needs a name of its own, without a colon"
+        if not 1 <= len(step.models) <= settings.max_parallel:
+            yield (*here, "models"), f"should have 1 to {settings.max_parallel} models (max_parallel)"
+        for index, model in enumerate(step.models):
+            if workers and model not in workers:
+                yield (*here, "models", index), "should be one of the route's modelRefs"
+        for index, entry in enumerate(step.access_list or ()):
+            if entry_id(entry) not in earlier:
+                yield (*here, "access_list", index), "should name an earlier step, or step:index:model"
+        earlier.update([step_id(step.id), *step.output_ids()])

@@ -1,0 +1,27 @@
+"""`ratings`: one choice from each candidate, for the caller to compare."""
+
+from selector.config.section import Count
+from selector.loopers.base import Answer, BaseLooper, Brief, Round, Run, raise_first_failure
+from selector.loopers.conversation import call_for, messages_of
+from selector.loopers.settings import Block, OnError
+
+
+class RatingsSettings(Block):
+    max_concurrent: Count | None = None
+    on_error: OnError = "skip"
+
+
+class Ratings(BaseLooper[RatingsSettings]):
+    settings_model = RatingsSettings
+    drops_tools = True
+
+    def run(self, brief: Brief) -> Run:
+        messages, must_all_answer = messages_of(brief), self.settings.on_error == "fail"
+        calls = [call_for(brief, "candidate", member, messages, is_final=True) for member in brief.pool]
+        replies = yield Round(calls, self.settings.max_concurrent, stop_on_error=must_all_answer)
+        usable = [reply for reply in replies if reply.is_usable]
+        if must_all_answer or not usable:
+            raise_first_failure(replies)
+        is_partial = len(usable) < len(calls)
+        message = f"{len(usable)} of {len(calls)} candidates answered."
+        return Answer(usable, "some_answered" if is_partial else "all_answered", message, is_partial)

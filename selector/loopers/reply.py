@@ -1,0 +1,124 @@
+"""What came back from one call, and how bytes become that."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from selector.config.section import or_else
+from selector.content import parts
+from selector.events import Status
+
+_Tokens = Annotated[int, Field(ge=0, le=10**9)]
+_Logprob = Annotated[float, Field(le=1)]  # refuses NaN; rounding can leave a sure token just above 0
+
+
+class Alternative(BaseModel):
+    logprob: _Logprob
+
+
+class Token(BaseModel):
+    token: str = ""
+    logprob: _Logprob
+    top_logprobs: list[Alternative] | None = None
+
+
+class _PromptDetails(BaseModel):
+    cached_tokens: _Tokens | None = None
+
+
+class Metering(BaseModel):
+    prompt_tokens: _Tokens
+    completion_tokens: _Tokens
+    prompt_tokens_details: Annotated[_PromptDetails | None, or_else(None)] = None
+
+    @property
+    def cached_tokens(self) -> int | None:
+        return self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else None
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: str = "{}"
+
+
+class _ToolCall(BaseModel):
+    id: Annotated[str, Field(min_length=1)]
+    type: str = "function"
+    function: _Function
+
+
+class _Message(BaseModel):
+    content: str | list[Any] | None = None
+    reasoning_content: Annotated[str | None, or_else(None)] = None
+    reasoning: Annotated[str | None, or_else(None)] = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Logprobs(BaseModel):
+    content: list[Token] | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: Annotated[Annotated[str, Field(max_length=64)] | None, or_else(None)] = None
+    logprobs: Annotated[_Logprobs | None, or_else(None)] = None
+
+
+class _Chat(BaseModel):
+    # A reply whose choices cannot be read was still paid for.
+    choices: Annotated[list[_Choice] | None, or_else(None)] = None
+    usage: Annotated[Metering | None, or_else(None)] = None
+
+
+class _Verdict(BaseModel):
+    confidence: Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: Status = "ok"  # as the health tables should count it
+    problem: str | None = None  # why it cannot be used: its status, or something more exact
+    model: str = ""
+    content: str = field(default="", repr=False)
+    reasoning: str = field(default="", repr=False)
+    tool_calls: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    finish_reason: str | None = None
+    tokens: list[Token] = field(default_factory=list, repr=False)
+    usage: Metering | None = None
+    confidence: float | None = None  # a verifier's
+    http_status: int | None = None
+    duration_ms: float | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.problem is None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.problem not in (None, "not_needed")
+
+
+def read_chat(body: bytes) -> Reply:
+    try:
+        chat = _Chat.model_validate_json(body)
+    except ValidationError:
+        return Reply("server_error", "bad_reply")
+    if not chat.choices:
+        return Reply("server_error", "bad_reply", usage=chat.usage)
+    choice = chat.choices[0]
+    return Reply(
+        content="".join(text for _, text in parts({"content": choice.message.content})),
+        reasoning=choice.message.reasoning_content or choice.message.reasoning or "",
+        tool_calls=[call.model_dump() for call in choice.message.tool_calls or ()],
+        finish_reason=choice.finish_reason,
+        tokens=(choice.logprobs.content if choice.logprobs else None) or [],
+        usage=chat.usage,
+    )
+
+
+def read_verdict(body: bytes) -> Reply:
+    try:
+        return Reply(confidence=_Verdict.model_validate_json(body).confidence)
+    except ValidationError:
+        return Reply("server_error", "bad_reply")

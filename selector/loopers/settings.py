@@ -1,0 +1,96 @@
+"""`global.integrations.looper`, and the value types that the loopers' blocks share."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from selector.config.section import Count, Label, Seconds, Section
+
+_ZERO = re.compile(r"0+(\.0*)?")
+_LIMIT_KEY = re.compile(r"(max|min)_.*|.*_(seconds|tokens)|threshold")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+def _http_url(text: str) -> str:
+    try:
+        url = urlsplit(text)
+        is_fine = url.scheme in ("http", "https") and url.hostname and url.port != 0 and text.isprintable()
+    except ValueError:  # its message would quote the URL, which can hold a key
+        is_fine = False
+    if not is_fine:
+        raise ValueError("should be a URL that starts with http:// or https://")
+    return text
+
+
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    if not all(_HEADER_NAME.fullmatch(name) and value.isprintable() for name, value in headers.items()):
+        raise ValueError("has a name or a value that an HTTP header cannot hold")
+    return headers
+
+
+Url = Annotated[str, AfterValidator(_http_url)]
+Temperature = Annotated[float, Field(ge=0, le=2)]
+Text = Annotated[str, Field(max_length=65_536)]
+Labels = Annotated[list[Label], Field(max_length=256)]
+OnError = Literal["skip", "fail"]
+
+
+class Block(Section):
+    """Files written by vLLM Semantic Router spell an unset text as "" and an unset limit as 0."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unset(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {
+            key: value
+            for key, value in data.items()
+            if value != "" and not (_LIMIT_KEY.fullmatch(key) and _ZERO.fullmatch(str(value)))
+        }
+
+
+class Aliases(Block):
+    is_open = True
+
+    model_names: Labels = Field(default_factory=list)
+
+
+class FlowState(Block):
+    is_open = True
+    unused_keys = "store_backend file redis"
+
+    ttl_seconds: Seconds = 1800
+
+
+class Flow(Aliases):
+    state: FlowState = Field(default_factory=FlowState)
+
+
+class LooperIntegration(Block):
+    is_open = True
+    unused_keys = "grpc_max_msg_size_mb retry_count"
+
+    endpoint: Url | None = None
+    timeout_seconds: Seconds = 30
+    headers: Annotated[dict[str, str], AfterValidator(_sendable)] = Field(
+        default_factory=dict, exclude=True, repr=False
+    )
+    max_response_bytes_mb: Annotated[float, Field(gt=0, le=4096)] = 32
+    max_calls: Annotated[int, Field(ge=1, le=1024)] = 64
+    max_total_tokens: Count = 4_000_000
+    job_timeout_seconds: Seconds = 3600
+    send_model: Literal["name", "provider_model_id"] = "name"
+    remom: Aliases = Field(default_factory=Aliases)
+    fusion: Aliases = Field(default_factory=Aliases)
+    flow: Flow = Field(default_factory=Flow)
+
+    def aliases(self) -> dict[str, str]:
+        """The model names that ask for a looper, to its type."""
+        return {
+            **dict.fromkeys(self.remom.model_names or ["vllm-sr/remom"], "remom"),
+            **dict.fromkeys(self.fusion.model_names or ["vllm-sr/fusion"], "fusion"),
+            **dict.fromkeys(self.flow.model_names or ["vllm-sr/flow"], "workflows"),
+        }
