@@ -8,7 +8,7 @@ from selector.config.faults import ConfigError
 from selector.config.load import load_policy
 from selector.decision import Decision
 from selector.engine import Engine
-from selector.events import Completion, InvalidEvent, Request, Started, parse_event
+from selector.events import Completion, Feedback, InvalidEvent, Request, Started, parse_event
 from selector.policy import Policy
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "ConfigError",
     "Decision",
     "Engine",
+    "Feedback",
     "InvalidEvent",
     "Policy",
     "Request",

@@ -54,6 +54,14 @@ def parts(message: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 yield "text", text
 
 
+def query_text(request: Request) -> str | None:
+    """The last user message, or the prompt. None when the request came without either."""
+    for message in reversed(request.messages or ()):
+        if message.get("role") == "user":
+            return "\n".join(text for kind, text in parts(message) if kind == "text")
+    return request.prompt or ("" if request.messages else None)
+
+
 def tool_calls(message: dict[str, Any]) -> list[Any]:
     calls = message.get("tool_calls")
     return calls if isinstance(calls, list) else []

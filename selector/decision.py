@@ -4,9 +4,10 @@ from typing import Any, Literal, Required
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-DecisionStatus = Literal["selected", "invalid", "unavailable", "expired", "error"]
+DecisionStatus = Literal["selected", "running", "invalid", "unavailable", "expired", "error"]
 CODES: dict[DecisionStatus, int] = {
     "selected": 200,
+    "running": 202,
     "invalid": 400,
     "error": 500,
     "unavailable": 503,
@@ -33,6 +34,13 @@ class Choice(TypedDict, total=False):
 
 class Fallback(Choice):
     model_change: bool
+
+
+class Crew(TypedDict):
+    """Whom a job may call: candidates by label, and judges, planners and helpers by name."""
+
+    pool: dict[str, Choice]
+    named: dict[str, Choice]
 
 
 class ProtectionReport(TypedDict, total=False):
@@ -113,6 +121,7 @@ class Decision(Choice, total=False):
     candidates: dict[str, Factors]
     contributions: dict[str, dict[str, float]]
     predictions: dict[str, Prediction]
+    job: Crew
     preview: bool
     completion_partition: int
     lease: LeaseReport

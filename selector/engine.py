@@ -4,8 +4,9 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from selector.decision import CODES, Decision, DecisionStatus, Telemetry
-from selector.events import DEFAULT_DEADLINE_MS, Completion, Request, Started
+from selector.events import DEFAULT_DEADLINE_MS, Feedback, Report, Request, Started
 from selector.fleet import Fleet
+from selector.jobs import Found
 from selector.pipeline import Pipeline
 from selector.policy import Policy
 from selector.stages import Refusal
@@ -32,9 +33,19 @@ class Engine:
         self._recent: OrderedDict[str, Decision] = OrderedDict()
 
     def route(
-        self, request: Request, now: float, *, partition: int = 0, sent: float | None = None
+        self,
+        request: Request,
+        now: float,
+        *,
+        partition: int = 0,
+        sent: float | None = None,
+        can_wait: bool = False,
+        found: Found | None = None,
     ) -> Decision:
-        """Decide, and take the lease in the same step. `sent` stands in for a missing `time`."""
+        """Decide, and take the lease in the same step. `sent` stands in for a missing `time`.
+
+        `can_wait` and `found` belong to the worker: with the first, this raises Waiting for slow work.
+        """
         now_s = self.tables.advance(now)
         key = lease_key(request.request_id)
         leases = self.tables.leases
@@ -47,7 +58,7 @@ class Engine:
         decision = self._blank(request.request_id, now_s)
         try:
             _check_deadline(request, sent, now_s)
-            self._pipeline.select(request, key, partition, decision)
+            self._pipeline.select(request, key, partition, decision, can_wait, found)
         except Refusal as refusal:
             _decline(decision, refusal.status, refusal.reason, str(refusal))
             if not request.preview and refusal.status != "invalid":
@@ -62,7 +73,7 @@ class Engine:
 
     def observe(
         self,
-        event: Started | Completion,
+        event: Report,
         now: float,
         *,
         partition: int = 0,
@@ -74,7 +85,10 @@ class Engine:
         if isinstance(event, Started):
             return self.tables.start(event, partition)
         at_s = sent if event.time is None else event.time
-        return self.tables.complete(event, now_s if at_s is None else min(at_s, now_s), partition, learn)
+        at_s = now_s if at_s is None else min(at_s, now_s)
+        if type(event) is Feedback:
+            return self.tables.rate(event, at_s)
+        return self.tables.complete(event, at_s, partition, learn)  # type: ignore[arg-type]
 
     def advance(self, now: float) -> None:
         """Let leases and samples expire when there is no traffic."""

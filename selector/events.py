@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 MAX_EVENT_BYTES = 1_048_576
@@ -134,6 +142,11 @@ class Request(_Event):
     tool_choice: str | dict[str, Any] | None = Field(None, repr=False)
     metadata: dict[str, Any] | None = Field(None, repr=False)
     signals: Annotated[dict[str, Any], Field(max_length=4096), AfterValidator(_check_signals)] | None = None
+    # Checked by the routes that read them. To all others they are as harmless as any unknown field.
+    embedding: Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": "number"}})] = Field(
+        None, repr=False
+    )
+    temperature: Annotated[Any, WithJsonSchema({"type": "number"})] = None
     deadline_ms: Millis | None = None
     preview: bool | None = None
     explain: bool | None = None
@@ -186,10 +199,29 @@ class Completion(_Report):
         return ttft, tpot, total
 
 
-Event = Request | Started | Completion
+class Feedback(_Event):
+    """Says how good an answer was, or that it beat another model's."""
+
+    type: Literal["feedback"] | None = None
+    model: Name | None = None
+    user_id: Name | None = Field(None, repr=False)
+    score: Annotated[float, Field(ge=0, le=1)] | None = None
+    loser: Name | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> "Feedback":
+        if self.score is None and self.loser is None:
+            raise PydanticCustomError("feedback", "needs a score from 0 to 1, a loser, or both")
+        if self.loser is not None and self.loser == self.model:
+            raise PydanticCustomError("feedback", "names one model as both winner and loser")
+        return self
+
+
+Report = Started | Completion | Feedback
+Event = Request | Report
 EventT = TypeVar("EventT", bound=Event)
 REQUESTS: Mapping[str, type[Request]] = {"request": Request}
-REPORTS: Mapping[str, type[Completion | Started]] = {"completion": Completion, "started": Started}
+REPORTS: Mapping[str, type[Report]] = {"completion": Completion, "started": Started, "feedback": Feedback}
 KINDS: Mapping[str, type[Event]] = {**REQUESTS, **REPORTS}
 
 
@@ -266,5 +298,7 @@ def describe(error: ValidationError) -> str:
     # Only the top-level field is named: deeper keys are the caller's own text.
     by_field: dict[object, str] = {}
     for fault in error.errors(include_url=False, include_input=False):
-        by_field.setdefault(fault["loc"][0], fault["msg"].removeprefix("Input "))
+        by_field.setdefault(
+            fault["loc"][0] if fault["loc"] else "the event", fault["msg"].removeprefix("Input ")
+        )
     return "; ".join(f"{field}: {message}" for field, message in by_field.items()) + "."

@@ -7,11 +7,13 @@ from selector.content import estimate_input_tokens
 from selector.decision import Decision, ProtectionReport
 from selector.events import Request
 from selector.explain import factors_of
+from selector.jobs import Found, Waiting
 from selector.policy import Policy, Protection, Route
 from selector.query import Option, Query, Seat
 from selector.stages import Refusal, gates, protection, reject
 from selector.stages.availability import available, retry_after_ms
 from selector.stages.constraints import Constraints, Pool, require_enough
+from selector.stages.crew import seat_named, start_job
 from selector.stages.placement import fallback_chain, place
 from selector.stages.probing import Prober
 from selector.stages.routing import Router, edited
@@ -36,7 +38,15 @@ class Pipeline:
         self._constraints = Constraints(policy, tables)
         self._probers = {route: Prober(route) for route in policy.all_routes() if route.probe_rate}
 
-    def select(self, request: Request, key: str, partition: int, decision: Decision) -> None:
+    def select(
+        self,
+        request: Request,
+        key: str,
+        partition: int,
+        decision: Decision,
+        can_wait: bool,
+        found: Found | None,
+    ) -> None:
         """Fill in the decision stage by stage, so that a Refusal leaves the evidence found so far."""
         route = self._router.find(request, decision)
         if route.fixed_response is not None:
@@ -45,8 +55,7 @@ class Pipeline:
                 "The route answers by itself, with no model.",
             )
             decision["response"] = route.fixed_response
-            if not request.preview:
-                self._tables.leases.decline(key, Finished(None, partition, self._tables.now_s, True, False))
+            self._answered(request, key, partition)
             return
         query = self._query(route, edited(request, route.edits, decision) if route.edits else request)
 
@@ -59,7 +68,20 @@ class Pipeline:
             decision["candidates"] = {label: factors_of(o, route, query) for label, o in allowed.items()}
         require_enough(route, pool)
 
-        ranking, too_slow = _rank(route, available(route, pool, query, decision), query, decision)
+        options = available(route, pool, query, decision)
+        if route.looper:
+            start_job(route, options, self._constraints, query, decision)
+            decision["completion_partition"] = partition
+            self._answered(request, key, partition)
+            return
+        if route.named:
+            query.named, _ = seat_named(route, self._constraints, query)
+        query.can_wait, query.found = can_wait, found
+        try:
+            ranking, too_slow = _rank(route, options, query, decision)
+        except Waiting as waiting:
+            waiting.recipe, waiting.route = route.recipe, route.name or ""
+            raise
         winner, others = ranking.order[0], ranking.order
 
         session_key = protection.session_key(route, request) if route.protection else None
@@ -89,6 +111,11 @@ class Pipeline:
             self._record(key, seat, query, partition, session_key, decision)
             if prober:
                 prober.record(winner, probe is not None, query.now_s)
+
+    def _answered(self, request: Request, key: str, partition: int) -> None:
+        """For an answer that takes no lease."""
+        if not request.preview:
+            self._tables.leases.decline(key, Finished(None, partition, self._tables.now_s, True, False))
 
     def _query(self, route: Route, request: Request) -> Query:
         tokens = request.input_tokens

@@ -1,11 +1,13 @@
 """The compiled, frozen policy. The engine sees this, never the file's keys or dialect."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from selector.algorithms.base import Ranker
+    from selector.loopers.base import Looper
+    from selector.loopers.settings import LooperIntegration
     from selector.signals.rules import Condition
 
 Origin = Literal["pinned", "default_model", "route_action"]
@@ -143,6 +145,8 @@ class Edits:
     budget_is_automatic: bool = False
     budget_limit: int | None = None
     added_tokens: int = 0
+    # Only a looper needs the text and its mode, because only a looper makes the call.
+    system_prompt: tuple[str, str | None] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -165,6 +169,14 @@ class Route:
     cannot_run: tuple[str, str] | None = None  # reason and message
     # Set on routes that were not chosen on merit, so that the decision says how it came about.
     origin: Origin | None = None
+    looper: "Looper | None" = None
+    output_contract: str | None = None
+    # A route over the judges, planners and helpers that the algorithm names, so that they pass the same stages.
+    named: "Route | None" = None
+
+    @property
+    def needs_jobs(self) -> bool:
+        return not self.cannot_run and bool(self.looper or self.ranker.encoder or self.ranker.helper)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -202,6 +214,11 @@ class Policy:
     foreign_names: Mapping[str, tuple[str, str | None]]
     warnings: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
+    looper_integration: "LooperIntegration | None" = field(default=None, repr=False)
+    # Model names that reach only the default recipe's routes of one looper.
+    aliases: Mapping[str, Recipe] = field(default_factory=dict)
+
+    needs_jobs: bool = False
 
     def all_routes(self) -> Iterable[Route]:
         return (route for recipe in self.recipes.values() for route in recipe.routes.values())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from selector.decision import Choice, Fallback, Quality
 from selector.events import Request
+from selector.jobs import Found
 from selector.policy import Candidate, Price, Target
 from selector.tables.affinity import Warmth
 from selector.tables.deployments import DeploymentState, ModelState
@@ -54,6 +55,11 @@ class Query:
     estimators: Mapping[str, Estimator]
     affinity_key: str | None = None
     warmth: Sequence[Warmth] = ()
+    # Whether a job can be started, and what one found.
+    can_wait: bool = False
+    found: Found | None = None
+    # Where the models that the algorithm names would be called. Those that may not be are absent.
+    named: Mapping[str, Choice] | None = None
 
     def cached_tokens(self, option: Option) -> int | None:
         """How much of the prompt one of the option's deployments should hold, or None if it is cold."""

@@ -10,7 +10,8 @@ from typing import Any
 
 from selector.decision import Decision
 from selector.engine import Engine
-from selector.events import Completion, Request, Started
+from selector.events import Report, Request
+from selector.jobs import Found
 from selector.policy import Policy
 from selector.tables.leases import lease_key
 
@@ -23,21 +24,33 @@ class Shadow:
         self.engine = Engine(policy, seed=live.seed, worker=live.boundary()["worker"])
 
     def route(
-        self, request: Request, live: Decision, partition: int = 0, sent: float | None = None
+        self,
+        request: Request,
+        live: Decision,
+        partition: int = 0,
+        sent: float | None = None,
+        found: Found | None = None,
+        can_wait: bool = False,
     ) -> Decision:
-        decision = self.engine.route(request, self._live.tables.now_s, partition=partition, sent=sent).copy()
+        decision = self.engine.route(
+            request, self._live.tables.now_s, partition=partition, sent=sent, found=found, can_wait=can_wait
+        ).copy()
         theirs: dict[str, Any] = {key: live.get(key) for key in (*_CHOICE, "policy_version") if key in live}
         decision["live"] = theirs | {"changed": any(live.get(key) != decision.get(key) for key in _CHOICE)}
         return decision
 
-    def observe(self, event: Completion | Started, partition: int = 0, sent: float | None = None) -> None:
+    def observe(self, event: Report, partition: int = 0, sent: float | None = None) -> None:
         """Call after the live engine has observed the event."""
-        leases, key = self._live.tables.leases, lease_key(event.request_id, event.attempt)
+        leases, key = self._live.tables.leases, lease_key(event.request_id, getattr(event, "attempt", 0))
         entry = leases.open.get(key) or leases.finished.get(key)
         if entry and (called := entry.target) and event.model in (None, called.model):
             known = dict(zip(("model", "deployment", "reasoning_effort", "lora_name"), called, strict=True))
             event = event.model_copy(
-                update={name: getattr(event, name) or value for name, value in known.items()}
+                update={
+                    name: getattr(event, name) or value
+                    for name, value in known.items()
+                    if hasattr(event, name)
+                }
             )
         self.engine.observe(event, self._live.tables.now_s, partition=partition, sent=sent)
 

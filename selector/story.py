@@ -62,6 +62,9 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
         *(["a preview"] if decision.get("preview") else []),
     ]
     yield "Outcome", f"{chosen} ({', '.join(marks)}). {decision['message']}"
+    if crew := decision.get("job"):
+        seats = [f"{name} on {seat['deployment']}" for name, seat in (crew["pool"] | crew["named"]).items()]
+        yield "Job", f"It may call {', '.join(seats)}."
     if "retry_after_ms" in decision:
         yield "Retry", f"Ask again in {decision['retry_after_ms']:,} ms, with a new id."
     if "algorithm" in decision:

@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from selector import Completion, Engine, Request, Started, load_policy
+from selector import Completion, Engine, Feedback, Request, Started, load_policy
 
 ROOT = Path(__file__).parent.parent
 PROTECTED = {"global": {"router": {"learning": {"enabled": True}}}}
 CARD_KEYS = {
     "quality_score",
+    "description",
+    "param_size",
     "context_window_size",
     "max_output_tokens",
     "capabilities",
@@ -56,15 +58,20 @@ def lexicographic(*priorities, **block):
     return multi_factor(objective={"strategy": "lexicographic", "priorities": stages}, **block)
 
 
-def policy_of(config):
-    return load_policy(yaml.safe_dump(config, sort_keys=False))
+def calling(endpoint="http://127.0.0.1:9/never-called", **settings):
+    """The top of a config whose routes call models."""
+    return {"global": {"integrations": {"looper": {"endpoint": endpoint} | settings}}}
+
+
+def policy_of(config, resources=None):
+    return load_policy(yaml.safe_dump(config, sort_keys=False), resources=resources)
 
 
 class Driver:
     """An engine with a clock that the test moves."""
 
-    def __init__(self, *args, **kwargs):
-        self.engine = Engine(policy_of(document(*args, **kwargs)))
+    def __init__(self, *args, resources=None, **kwargs):
+        self.engine = Engine(policy_of(document(*args, **kwargs), resources))
         self.now = 1000.0
         self._ids = (f"auto-{n}" for n in count())
 
@@ -76,6 +83,9 @@ class Driver:
 
     def end(self, request_id=None, **fields):
         return self.engine.observe(Completion(request_id=request_id or next(self._ids), **fields), self.now)
+
+    def rate(self, request_id=None, **fields):
+        return self.engine.observe(Feedback(request_id=request_id or next(self._ids), **fields), self.now)
 
     def seen(self, label, **fields):
         return self.ask(preview=True, **fields)["candidates"][label]

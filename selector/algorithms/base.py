@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from selector.algorithms.site import Site
 from selector.config.evaluation import VersionedId
 from selector.config.section import KeyPath, Section
 from selector.decision import Prediction
@@ -48,6 +49,7 @@ class BaseRanker(Generic[SettingsT]):
     settings_model: ClassVar[type[Section]] = Section
     default_probe_rate: ClassVar[float] = 0.0
     estimator_kind: ClassVar[type[Estimator] | None] = None
+    is_experimental: ClassVar[bool] = False
 
     # What the engine needs to know in order to filter and explain on the algorithm's behalf.
     gates: Gates | None = None
@@ -56,9 +58,17 @@ class BaseRanker(Generic[SettingsT]):
     expected_output_tokens: int | None = None
     ttft_percentile: int = 95
     tpot_percentile: int = 95
+    # The slow work that a ranking may wait for: encoding the request's text, or asking this model.
+    encoder: str | None = None
+    helper: str | None = None
+    # Whatever `bind` read that can change a ranking, as plain data. It becomes part of `policy_version`.
+    identity: object = None
 
     def __init__(self, settings: SettingsT) -> None:
         self.settings = settings
+
+    def bind(self, site: Site) -> None:
+        """Prepare for one route's candidates, once."""
 
     def faults(self) -> Iterator[tuple[KeyPath, str]]:
         """Rules that span several settings, as (path inside the block, what is wrong)."""

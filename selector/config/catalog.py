@@ -189,7 +189,9 @@ def _enrich_model(
         rates, card_keys = listed_facts(listed)
         pricing, known = pricing or Pricing.model_validate(rates), card_keys | known
     if known:
-        own = cards[name].model_dump(exclude_unset=True) if name in cards else {}
+        own = (
+            {key: getattr(cards[name], key) for key in cards[name].model_fields_set} if name in cards else {}
+        )
         if "capabilities" in own:
             known.pop("modalities", None)  # or they would bring back what the card dropped
         cards[name] = ModelCard.model_validate(known | own | {"name": name})

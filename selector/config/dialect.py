@@ -20,21 +20,21 @@ def modernise(data: Any, findings: Findings) -> None:
     """Parts of the wrong shape are left alone, for the typing pass to report."""
     if not isinstance(data, dict):
         return
-    providers = _block(data, "providers")
-    defaults = _block(providers, "defaults")
+    providers = block_of(data, "providers")
+    defaults = block_of(providers, "defaults")
     _rename(defaults, "default_model", "model", ("providers", "defaults"), findings)
     _rename(defaults, "default_reasoning_effort", "reasoning_effort", ("providers", "defaults"), findings)
-    families = _block(defaults, "reasoning_families")
+    families = block_of(defaults, "reasoning_families")
     defaults.pop("reasoning_families", None)
-    for n, model in _blocks(providers, "models"):
+    for n, model in blocks_of(providers, "models"):
         if isinstance(family := model.pop("reasoning_family", None), str):
             model.setdefault("reasoning", deepcopy(families.get(family, {"family": family})))
-        for m, backend in _blocks(model, "backend_refs"):
+        for m, backend in blocks_of(model, "backend_refs"):
             _rename(backend, "type", "provider", ("providers", "models", n, "backend_refs", m), findings)
 
     _rename(data, "evaluation_catalog", "evaluation", (), findings)
-    for _, card in _blocks(_block(data, "routing"), "modelCards"):
-        for _, result in _blocks(card, "evaluations"):
+    for _, card in blocks_of(block_of(data, "routing"), "modelCards"):
+        for _, result in blocks_of(card, "evaluations"):
             evaluation = data.setdefault("evaluation", {})
             if isinstance(evaluation, dict) and isinstance(
                 records := evaluation.setdefault("records", []), list
@@ -43,12 +43,12 @@ def modernise(data: Any, findings: Findings) -> None:
         card.pop("evaluations", None)
 
 
-def _block(parent: dict[str, Any], key: str) -> dict[str, Any]:
+def block_of(parent: dict[str, Any], key: str) -> dict[str, Any]:
     value = parent.get(key)
     return value if isinstance(value, dict) else {}
 
 
-def _blocks(parent: dict[str, Any], key: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def blocks_of(parent: dict[str, Any], key: str) -> Iterator[tuple[int, dict[str, Any]]]:
     items = parent.get(key)
     return (
         (n, item) for n, item in enumerate(items if isinstance(items, list) else ()) if isinstance(item, dict)

@@ -1,5 +1,6 @@
 """YAML to plain data with line numbers, within limits that a hostile file cannot exceed."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -35,6 +36,11 @@ def read_yaml(
     if root is None:
         raise ConfigError([f"{source}: the file is empty"])
     return reader.value(root, ()), reader.findings
+
+
+def _is_schema(path: KeyPath) -> bool:
+    """A JSON Schema has no model to type it, and `$ref` is no variable."""
+    return "json_schema" in path and "confidence" in path
 
 
 class _Reader:
@@ -77,19 +83,30 @@ class _Reader:
             entries = {}
             for name, (key, child) in self._pairs(node, path, 0).items():
                 self.lines[(*path, name)] = key.start_mark.line + 1
-                if (value := self.value(child, (*path, name))) is not None:
+                if (value := self.value(child, (*path, name))) is not None or _is_schema(path):
                     entries[name] = value
             return entries
         if node.tag.endswith(":null"):
             return None
+        if _is_schema(path):
+            return self._typed(node)
         if self._environ is None or "$" not in node.value:
             return node.value
         return _VARIABLE.sub(lambda match: self._expand(match, path), node.value) or None
+
+    def _typed(self, node: yaml.Node) -> Any:
+        """As JSON would read it. Any other scalar stays text."""
+        try:
+            return node.value if getattr(node, "style", None) else json.loads(node.value)
+        except (ValueError, RecursionError):
+            return node.value
 
     def _expand(self, match: re.Match[str], path: KeyPath) -> str:
         bare, braced, operator, default = match.groups()
         if (name := bare or braced) is None:
             return "$"
+        if bare and path and str(path[-1]).endswith("_template"):
+            return match[0]  # a variable of the template's own
         value = (self._environ or {}).get(name)
         if operator and (value is None or (operator == ":-" and not value)):
             return default

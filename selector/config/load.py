@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 
+from selector.algorithms.site import Resources
 from selector.config import traps
+from selector.config.algorithms import AlgorithmBuilder, drop_stray_blocks
 from selector.config.catalog import Catalog, enrich
 from selector.config.dialect import modernise
 from selector.config.document import read_yaml
@@ -14,8 +16,9 @@ from selector.config.models import Declared, compile_models
 from selector.config.routes import RouteCompiler
 from selector.config.schema import Document, Profile
 from selector.config.section import KeyPath
+from selector.config.shared import SharedBlocks
 from selector.config.typed import to_section
-from selector.policy import Policy, Recipe, Requirements, TelemetrySettings
+from selector.policy import Policy, Recipe, Requirements, Route, TelemetrySettings
 from selector.quality.book import QualityBook
 from selector.signals.library import Library
 
@@ -28,30 +31,41 @@ def load_policy(
     source: str = "config",
     environ: Mapping[str, str] | None = None,
     catalog: Catalog | None = None,
+    resources: Resources | None = None,
 ) -> Policy:
     """Compile the text of a YAML configuration, or raise ConfigError with every fault in it.
 
     `source` is the name that messages call the file by. `environ` fills in its `${VARIABLES}`.
+    `resources` fetches trained artifacts and encoders; `streams.files.PolicyReader` supplies it.
     """
     data, findings = read_yaml(text, source, environ or {})
     if isinstance(data, dict) and "model_list" in data:
         raise ConfigError([f"{source}: this is a LiteLLM config; convert it with `selector config import`"])
     modernise(data, findings)
+    drop_stray_blocks(data, findings)
     document = to_section(Document, data, findings)
-    policy = _compile(enrich(document, catalog or Catalog(), findings), findings) if document else None
+    policy = (
+        _compile(enrich(document, catalog or Catalog(), findings), resources or Resources(), findings)
+        if document
+        else None
+    )
     if policy is None or findings.faults:
         raise ConfigError(findings.render(findings.faults))
     return policy
 
 
-def _compile(document: Document, findings: Findings) -> Policy:
+def _compile(document: Document, resources: Resources, findings: Findings) -> Policy:
     models, defaults = compile_models(document, findings), document.providers.defaults
     traps.warn_of_prices(models, findings)
     if defaults.model and defaults.model not in models:
         problem = f"{defaults.model!r} is not in providers.models{suggest(defaults.model, models)}"
         findings.fault(("providers", "defaults", "model"), problem)
     book = QualityBook(document.evaluation, findings)
-    compiler = RouteCompiler(models, defaults, book, findings, document.global_.router.learning)
+    shared = SharedBlocks(document.global_, findings)
+    builder = AlgorithmBuilder(
+        {name: each.model for name, each in models.items()}, shared, resources, findings
+    )
+    compiler = RouteCompiler(models, defaults, book, findings, document.global_.router.learning, builder)
 
     findings.unique(("recipes",), (recipe.name for recipe in document.recipes))
     profiles: dict[str, tuple[Profile, KeyPath]] = {"default": (document.routing, ("routing",))}
@@ -61,6 +75,7 @@ def _compile(document: Document, findings: Findings) -> Policy:
         profiles[entry.name] = entry.routing, ("recipes", position, "routing")
     strategy = document.global_.router.strategy
     recipes = {name: _recipe(name, *profile, strategy, compiler) for name, profile in profiles.items()}
+    shared.list_unread()
     if not models and not findings.faults and not any(recipe.routes for recipe in recipes.values()):
         # Upstream's first-run template has only listeners, and must still load.
         report = findings.warn if findings.unused else findings.fault
@@ -71,8 +86,8 @@ def _compile(document: Document, findings: Findings) -> Policy:
     foreign_names = _foreign_names(document, models, findings)
     findings.warn_of_unset_variables()
     return Policy(
-        version=document.policy_version or _fingerprint(document, recipes),
-        models={name: declared.model for name, declared in models.items()},
+        version=document.policy_version or _fingerprint(document, recipes, shared),
+        models=builder.models,
         recipes=recipes,
         entry_names=entrypoints,
         pinned={name: pinner.single(name, "pinned") for name in models},
@@ -82,7 +97,18 @@ def _compile(document: Document, findings: Findings) -> Policy:
         foreign_names=foreign_names,
         warnings=findings.render(findings.warnings),
         unused=tuple(sorted(findings.unused)),
+        looper_integration=(integration := shared.looper_if_read()),
+        needs_jobs=any(route.needs_jobs for each in recipes.values() for route in each.routes.values()),
+        aliases=_aliases(integration.aliases() if integration else {}, recipes["default"]),
     )
+
+
+def _aliases(looper_by_name: Mapping[str, str], recipe: Recipe) -> dict[str, Recipe]:
+    return {
+        name: replace(recipe, routes=routes, default_route=None)
+        for name, looper in looper_by_name.items()
+        if (routes := {key: route for key, route in recipe.routes.items() if route.algorithm == looper})
+    }
 
 
 def _requirements(profile: Profile) -> Requirements:
@@ -175,13 +201,26 @@ def _foreign_names(
     return {theirs: ours[name] for theirs, name in document.telemetry.names.items() if name in ours}
 
 
-def _fingerprint(document: Document, recipes: Mapping[str, Recipe]) -> str:
+def _fingerprint(document: Document, recipes: Mapping[str, Recipe], shared: SharedBlocks) -> str:
     """Comments, key order, secrets, unused keys and spelt-out defaults leave it unchanged."""
     effective = document.model_dump(mode="json", exclude_defaults=True)
-    routes = (route for recipe in recipes.values() for route in recipe.routes.values())
+    routes = [route for recipe in recipes.values() for route in recipe.routes.values()]
+    if shared.typed:
+        effective["shared"] = [
+            each.model_dump(mode="json", exclude_defaults=True) for each in shared.typed.values()
+        ]
+        effective["read"] = [_what_it_reads(route) for route in routes]
     plugins = [
         repr((route.edits, route.fixed_response)) for route in routes if route.edits or route.fixed_response
     ]
     return sha256(
         json.dumps([effective, plugins] if plugins else effective, sort_keys=True).encode()
     ).hexdigest()[:12]
+
+
+def _what_it_reads(route: Route) -> object:
+    """The parts of the file, and the artifact, that count only where a route uses them."""
+    if route.looper is None:
+        return route.ranker.identity
+    members = [(each.weight, each.model.billions) for each in route.candidates]
+    return members, route.output_contract, route.edits and route.edits.system_prompt

@@ -64,6 +64,7 @@ def compile_plugins(
         budget_is_automatic=default == "auto",
         budget_limit=int(limits.max_tokens_limit or 0) or None,
         added_tokens=-(-len(prompt.encode()) // 4),
+        system_prompt=(prompt, active["system_prompt"].mode) if prompt else None,
     )
     return None if edits == Edits() else edits, active[
         "fast_response"

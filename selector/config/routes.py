@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from selector.algorithms import ALGORITHMS, UNBUILT
-from selector.algorithms.base import QualitySource, Ranker
+from selector.algorithms import RETIRED
+from selector.algorithms.base import QualitySource
+from selector.config.algorithms import STATIC, AlgorithmBuilder
 from selector.config.faults import Findings, suggest
 from selector.config.learning import Learning, compile_protection
 from selector.config.models import Declared
 from selector.config.plugins import compile_plugins
-from selector.config.schema import Algorithm, Defaults, ModelRef, RouteEntry
+from selector.config.schema import Defaults, ModelRef, RouteEntry
 from selector.config.section import KeyPath
-from selector.policy import Candidate, Evidence, Origin, Requirements, Route
+from selector.policy import Candidate, Edits, Evidence, Origin, Requirements, Route
 from selector.quality.book import QualityBook
 from selector.quality.builtin import DEFAULT_INDEX
 from selector.signals.library import Library
@@ -27,14 +28,18 @@ class RouteCompiler:
     book: QualityBook
     findings: Findings
     learning: Learning
+    builder: AlgorithmBuilder
     recipe: str = "default"
     requirements: Requirements = field(default_factory=Requirements)
 
     def route(
         self, entry: RouteEntry, library: Library, domain_scores: Mapping[str, float], path: KeyPath
     ) -> Route:
-        algorithm = entry.algorithm
-        ranker = self._ranker(algorithm, (*path, "algorithm"))
+        algorithm, at = entry.algorithm, (*path, "algorithm")
+        ranker = self.builder.ranker(algorithm, at)
+        if ranker.quality and (index := ranker.quality.index) not in self.book.indices:
+            problem = f"unknown index{suggest(index, self.book.indices)}"
+            self.findings.fault((*at, algorithm.type, "quality", "index"), problem)
         self._check_references(entry, path)
         edits, fixed_response = compile_plugins(entry.plugins, (*path, "plugins"), self.findings)
         candidates = self._candidates(entry.model_refs, ranker.quality)
@@ -63,25 +68,26 @@ class RouteCompiler:
             return self._redirected(route, entry.action.destination, "route_action")
         if not entry.model_refs and self.defaults.model and algorithm.minimum_candidates == 1:
             return self._redirected(route, self.defaults.model, "default_model")
+        self.builder.bind(ranker, algorithm, route.candidates, at)
+        route = self._with_calls(route, entry, at)
         if not entry.model_refs:
             self.findings.warn(
                 (*path, "modelRefs"),
                 "no model is bound (see `config bind`), so this route answers unavailable",
             )
             route = replace(route, cannot_run=("no_models_bound", "No model is bound to this route."))
-        if algorithm.type in UNBUILT.split():
-            problem = f"the algorithm {algorithm.type} is not built yet"
-            self.findings.warn((*path, "algorithm", "type"), f"{problem}, so this route answers unavailable")
+        if algorithm.type in RETIRED.split():
+            problem = f"the algorithm {algorithm.type} is retired (hybrid learns from feedback)"
+            self.findings.warn((*at, "type"), f"{problem}, so this route answers unavailable")
             route = replace(route, cannot_run=("algorithm_unavailable", f"This route cannot run: {problem}."))
         return route
 
     def single(self, model: str, origin: Origin) -> Route:
         candidates = self._candidates([ModelRef(model=model)], None)
-        static = self._ranker(Algorithm(), ())
         return Route(
             None,
             "static",
-            static,
+            STATIC,
             candidates,
             requirements=self.requirements,
             recipe=self.recipe,
@@ -122,26 +128,42 @@ class RouteCompiler:
                     (*path, "action"), "vLLM Semantic Router allows this only with a jailbreak condition"
                 )
 
-    def _ranker(self, algorithm: Algorithm, path: KeyPath) -> Ranker:
-        name = algorithm.type
-        if name in UNBUILT.split():
-            return self._ranker(Algorithm(), path)
-        if name not in ALGORITHMS:
-            hint = suggest(name, ALGORITHMS) or f"; use one of {', '.join(ALGORITHMS)}"
-            self.findings.fault((*path, "type"), f"unknown algorithm{hint}")
-            return self._ranker(Algorithm(), path)
-        if not any(gone == (*path, "type") for gone in self.findings.removed):
-            for other in algorithm.model_fields_set & ALGORITHMS.keys() - {name}:
-                self.findings.fault((*path, other), f"does not belong with type: {name}")
-        kind = ALGORITHMS[name]
-        ranker = kind(getattr(algorithm, name) or kind.settings_model())
-        for inner, problem in ranker.faults():
-            self.findings.fault((*path, name, *inner), problem)
-        if ranker.quality and (index := ranker.quality.index) not in self.book.indices:
-            self.findings.fault(
-                (*path, name, "quality", "index"), f"unknown index{suggest(index, self.book.indices)}"
+    def _with_calls(self, route: Route, entry: RouteEntry, path: KeyPath) -> Route:
+        """Adds what a route needs in order to call models itself: a looper's, or one with a helper."""
+        refs = [candidate.model.name for candidate in route.candidates]
+        looper, helper = self.builder.looper(entry.algorithm, refs, path), route.ranker.helper
+        if looper is None and helper is None:
+            return route
+        names = []
+        for inner, name in looper.named_models() if looper else [(("model",), helper or "")]:
+            if name in self.models:
+                names.append(name)
+            elif refs:  # a recipe without models is checked once they are bound
+                problem = f"{name!r} is not in providers.models{suggest(name, self.models)}"
+                self.findings.fault((*path, route.algorithm, *inner), problem)
+        if names:
+            members = self._candidates([ModelRef(model=name) for name in names], None)
+            route = replace(
+                route, named=Route(None, "static", STATIC, members, on_unavailable=route.on_unavailable)
             )
-        return ranker
+        if self.builder.shared.looper.endpoint is None:
+            result = "answers unavailable" if looper else "falls back to declared order"
+            self.findings.warn(
+                (*path, "type"), f"needs global.integrations.looper.endpoint, and {result} without it"
+            )
+            route.ranker.helper = None
+            problem = "This route calls models, and the policy names no endpoint for that."
+            route = replace(route, cannot_run=("no_endpoint", problem) if looper else None)
+        if looper is None:
+            return route
+        edits = route.edits
+        if looper.drops_tools:
+            edits = replace(
+                edits or Edits(), dropped=tuple(sorted({*(edits.dropped if edits else ()), "tools"}))
+            )
+        return replace(
+            route, looper=looper, edits=edits, protection=None, output_contract=entry.output_contract or None
+        )
 
     def _reference_faults(self, ref: ModelRef) -> Iterator[tuple[str, str]]:
         if (declared := self.models.get(ref.model)) is None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
-from selector.algorithms import ALGORITHMS, UNBUILT
+from selector.algorithms import ALGORITHMS, RETIRED
 from selector.config.dialect import OLD_KEYS
 from selector.config.evaluation import Evaluation
 from selector.config.learning import Adaptations, Learning
@@ -22,6 +22,7 @@ from selector.config.section import (
     or_else,
     upper,
 )
+from selector.loopers import LOOPERS
 from selector.signals.schema import Projections, Rule, Signals
 
 
@@ -120,7 +121,7 @@ class ModelRef(Section):
 
 
 class AlgorithmKeys(Section):
-    unused_keys = f"on_error {UNBUILT}"
+    unused_keys = f"on_error {RETIRED}"
     type: Annotated[Label, lower] = "static"
     minimum_candidates: Count = 1
     probe_rate: Fraction | None = None
@@ -134,7 +135,7 @@ else:
     Algorithm = create_model(
         "Algorithm",
         __base__=AlgorithmKeys,
-        **{name: (ranker.settings_model | None, None) for name, ranker in ALGORITHMS.items()},
+        **{name: (kind.settings_model | None, None) for name, kind in (ALGORITHMS | LOOPERS).items()},
     )
 
 
@@ -144,13 +145,14 @@ class Action(Section):
 
 
 class RouteEntry(Section):
-    unused_keys = "description annotations output_contract output_contract_spec"
-    unhonoured_keys = "candidateIterations emits"
+    unused_keys = "description annotations"
+    unhonoured_keys = "candidateIterations emits output_contract_spec"
     name: Label
     priority: int = 0
     tier: Annotated[int, Field(ge=0)] = 0
     rules: Rule = Rule()
     action: Action | None = None
+    output_contract: Annotated[Lenient, OPTIONAL_PART] = ""
     model_refs: list[ModelRef] = Field(default_factory=list, alias="modelRefs")
     algorithm: Algorithm = Algorithm()
     adaptations: Adaptations | None = None
@@ -197,11 +199,18 @@ class RouterKeys(Section):
     auto_model_name: Label = "MoM"
     auto_model_names: list[Label] = Field(default_factory=list)
     learning: Learning = Learning()
+    model_selection: Annotated[Any, OPTIONAL_PART] = None  # `SharedBlocks` types it
+
+
+class Integrations(Section):
+    is_open = True
+    looper: Annotated[Any, OPTIONAL_PART] = None  # likewise
 
 
 class Global(Section):
     is_open = True
     router: RouterKeys = RouterKeys()
+    integrations: Annotated[Integrations, or_else(Integrations()), OPTIONAL_PART] = Integrations()
 
 
 class Telemetry(Section):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from selector.content import estimate_input_tokens, parts
+from selector.content import estimate_input_tokens, query_text
 from selector.events import Request
 
 # Edit distances and n-grams cost far more than a pattern does, so they see only the start of a long text.
@@ -100,11 +100,7 @@ class Facts:
 
     @cached_property
     def text(self) -> str | None:
-        """The last user message, or the prompt. None when the request came without either."""
-        for message in reversed(self.request.messages or ()):
-            if message.get("role") == "user":
-                return "\n".join(text for kind, text in parts(message) if kind == "text")
-        return self.request.prompt or ("" if self.request.messages else None)
+        return query_text(self.request)
 
     @cached_property
     def data(self) -> bytes:

@@ -20,7 +20,7 @@ class Router:
     def find(self, request: Request, decision: Decision) -> Route:
         policy, model, route = self._policy, request.model, None
         recipe = policy.recipes.get(policy.entry_names.get(model, "") if model else "default")
-        if recipe is None and model not in policy.pinned:
+        if recipe is None and model not in policy.pinned and not (recipe := policy.aliases.get(model or "")):
             raise Refusal("invalid", "unknown_model", "The policy has no model or entrypoint of that name.")
         if (
             request.route is not None
@@ -49,7 +49,7 @@ class Router:
             if route
             else ()
         )
-        if route is None or not listed or route.cannot_run:
+        if route is None or not listed or route.cannot_run or route.looper:
             return replace(self._policy.pinned[model], name=route.name if route else None)
         return replace(route, candidates=listed, minimum_candidates=1, probe_rate=0.0, origin="pinned")
 

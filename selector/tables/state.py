@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import islice
 from typing import Literal
 
-from selector.events import Completion, Started, Status
+from selector.events import MAX_ATTEMPT, Completion, Feedback, Started, Status
 from selector.policy import Policy, Target
 from selector.tables.affinity import AffinityTable, Warmth
 from selector.tables.deployments import DeploymentState, Feed, ModelState
@@ -12,10 +12,11 @@ from selector.tables.estimators import Estimator
 from selector.tables.health import FAILURES, THROTTLES
 from selector.tables.latency import LatencyTable
 from selector.tables.leases import Finished, Lease, LeaseTable, lease_key
+from selector.tables.opinions import Opinions, Rating
 from selector.tables.sessions import SessionTable
 
 # What became of a report. `unmatched` had no lease here, but still counts if it names its model.
-Outcome = Literal["applied", "duplicate", "unmatched", "unknown_model"]
+Outcome = Literal["applied", "duplicate", "unmatched", "unknown_model", "unused"]
 # Stands for every effort and LoRA that no route uses, so that reports cannot grow the tables.
 _OTHER_VARIANT = "*"
 _MOST_SEARCHED = 10_000  # leases, for a completion whose id is not ours
@@ -144,6 +145,23 @@ class Tables:
         if (keyed := lease or inherited) and (keyed.affinity_key or keyed.session_key):
             self._follow_up(event, status, keyed, target, at_s)
         return "applied" if known or event.foreign else "unmatched"
+
+    def rate(self, event: Feedback, at_s: float) -> Outcome:
+        """Without a `model`, feedback is about the request's last attempt."""
+        opinions = self.estimators.get(Opinions.__name__)
+        if not isinstance(opinions, Opinions):
+            return "unused"
+        keys = (lease_key(event.request_id, attempt) for attempt in range(MAX_ATTEMPT, -1, -1))
+        entries = (self.leases.open.get(key) or self.leases.finished.get(key) for key in keys)
+        model = event.model or next((each.target.model for each in entries if each and each.target), None)
+        if model is None:
+            return "unmatched"
+        if model not in self.models or event.loser == model or event.loser not in (None, *self.models):
+            return "unknown_model"
+        rating = Rating(model, 1.0 if event.score is None else event.score, at_s)
+        return (
+            "applied" if opinions.add(event.request_id, event.user_id, rating, event.loser) else "duplicate"
+        )
 
     def _release_oldest(self, event: Completion) -> Lease | None:
         """Which of a deployment's calls has ended is unknown, but closing any makes its count right."""

@@ -170,7 +170,12 @@ def test_a_thousand_deep_rule_tree_is_refused():
         (document({"A": {"reliability": {"retry_count": 1}}}), "reliability: is accepted but not honoured"),
         (document({"A": {"catalog": "some/model"}}), "--catalog"),
         (document({"A": {"api_format": "${UNSET}"}}), "$UNSET is not set"),
-        (document({"A": {}}, {"type": "fusion"}), "fusion is not built yet"),
+        (document({"A": {}}, {"type": "fusion"}), "needs global.integrations.looper.endpoint"),
+        (document({"A": {}}, {"type": "elo"}), "elo is retired"),
+        (
+            document({"A": {}}, {"type": "static", "remom": {"x": 1}}),
+            "remom: has no effect with type: static",
+        ),
         (
             document(
                 {"A": {}},

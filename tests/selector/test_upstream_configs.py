@@ -7,9 +7,11 @@ import pytest
 import yaml
 
 from selector import ConfigError, Engine, Request, load_catalog, load_policy
+from selector.algorithms import ALGORITHMS
 from selector.config.authoring import bind_recipe, from_litellm
 from selector.config.faults import Findings
 from selector.config.schema import json_schema
+from selector.loopers import LOOPERS
 from selector.quality.book import QualityBook
 from tests.builders import ROOT, document, multi_factor, policy_of, public_data
 
@@ -88,7 +90,7 @@ def test_routes(file, prompt, fields, route, model):
     policy = load_policy(public_data(f"vllm-sr-configs/snapshot-2026-08/{file}").read_bytes())
     decision = Engine(policy).route(Request(request_id="r", prompt=prompt, **fields), 0)
     assert (decision.get("route"), decision.get("model")) == (route, model)
-    assert (decision["reason"] == "algorithm_unavailable") == (model is None)
+    assert (decision["status"] == "running") == (model is None)
 
 
 def test_every_file_loads_and_every_entrypoint_answers():
@@ -100,7 +102,10 @@ def test_every_file_loads_and_every_entrypoint_answers():
             request = Request(
                 request_id=name, model=name, prompt="First prove it, then write code?", max_output_tokens=9
             )
-            assert engine.route(request, 0)["status"] in ("selected", "unavailable")
+            assert engine.route(request, 0)["status"] in ("selected", "running", "unavailable")
+        assert not [
+            route.name for route in policy.all_routes() if route.algorithm not in ALGORITHMS | LOOPERS
+        ]
 
 
 def test_the_json_schema_takes_real_files_and_catches_a_slip():

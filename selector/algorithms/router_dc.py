@@ -1,0 +1,93 @@
+"""`router_dc`: the model whose description is most like the request wins."""
+
+from collections.abc import Sequence
+from math import exp, tanh
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from selector.algorithms.base import BaseRanker, Ranking
+from selector.algorithms.embeddings import NoEmbedding, embedding_of
+from selector.algorithms.site import DEFAULT_ENCODER, Missing, Site
+from selector.algorithms.verdicts import alone, by_score, fallback
+from selector.config.section import Fraction, Section
+from selector.policy import Model
+from selector.query import Option, Query
+
+
+class RouterDcSettings(Section):
+    unused_keys = "dimension_size use_query_contrastive use_model_contrastive"
+    temperature: Annotated[float, Field(ge=1e-4, le=1e4)] = 0.07
+    min_similarity: Fraction = 0.3
+    use_capabilities: bool = True
+    require_descriptions: bool = False
+
+
+class RouterDc(BaseRanker[RouterDcSettings]):
+    settings_model = RouterDcSettings
+
+    def __init__(self, settings: RouterDcSettings) -> None:
+        super().__init__(settings)
+        self._rows: dict[str, int] = {}  # by model
+        self._vectors: Any = None
+
+    def bind(self, site: Site) -> None:
+        models = {candidate.model.name: candidate.model for candidate in site.candidates}
+        bare = [name for name, model in models.items() if not model.description]
+        if bare and self.settings.require_descriptions:
+            site.fault((), f"require_descriptions is set, and these cards have none: {', '.join(bare)}")
+        self.identity = texts = {name: text for name, model in models.items() if (text := self._text(model))}
+        if len(texts) < len(models):
+            unknown = ", ".join(name for name in models if name not in texts)
+            site.warn((), f"no request can be matched to a model whose card has no description: {unknown}")
+        if not texts:
+            return
+        name = site.shared().encoder or DEFAULT_ENCODER
+        try:
+            self._vectors = site.resources.encoder(name).encode(list(texts.values()))
+        except Missing as missing:
+            site.warn((), f"cannot match requests to descriptions: {missing}")
+        else:
+            self._rows, self.encoder = {model: row for row, model in enumerate(texts)}, name
+
+    def _text(self, model: Model) -> str:
+        labels = ", ".join(model.labels) if self.settings.use_capabilities else ""
+        return " ".join(filter(None, (model.description, labels and f"Capabilities: {labels}")))
+
+    def cosines(self, pool: Sequence[Option], query: Query) -> dict[str, float]:
+        """Of the options that have a description. Raises NoEmbedding."""
+        rows = {o.label: row for o in pool if (row := self._rows.get(o.candidate.model.name)) is not None}
+        if not rows:
+            raise NoEmbedding("selector_unavailable", "No eligible model has an encoded description")
+        vector = embedding_of(query, self._vectors.shape[1], can_encode=True)
+        cosines = (self._vectors @ vector / float(vector @ vector) ** 0.5).tolist()
+        return {label: cosines[row] for label, row in rows.items()}
+
+    def similarity(self, cosine: float) -> float:
+        """The logistic function, in a form that cannot overflow."""
+        return 0.5 + tanh(cosine / self.settings.temperature / 2) / 2
+
+    def shares(self, pool: Sequence[Option], cosines: dict[str, float]) -> dict[str, float] | None:
+        """A softmax of the similarities, or None if even the best is too unlike the request."""
+        floor, best = self.settings.min_similarity, self.similarity(max(cosines.values()))
+        if best < floor:
+            return None
+        similar = {o.label: self.similarity(cosines[o.label]) if o.label in cosines else floor for o in pool}
+        weights = {label: exp((each - best) / self.settings.temperature) for label, each in similar.items()}
+        total = sum(weights.values())
+        return {label: weight / total for label, weight in weights.items()}
+
+    def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
+        if len(pool) == 1:
+            return alone(pool)
+        try:
+            cosines = self.cosines(pool, query)
+        except NoEmbedding as problem:
+            return fallback(pool, problem.reason, str(problem))
+        if (shares := self.shares(pool, cosines)) is None:
+            return fallback(pool, "below_min_similarity", "No description is similar enough to the request")
+        # By cosine, because the logistic rounds every good match to 1.
+        ranking = by_score(pool, cosines, "most_similar", "has the description most like the request")
+        ranking.scores = shares
+        ranking.contributions = {label: {"cosine": round(each, 6)} for label, each in cosines.items()}
+        return ranking

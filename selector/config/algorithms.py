@@ -1,0 +1,104 @@
+"""Builds a route's ranker or looper from its `algorithm` block."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from selector.algorithms import ALGORITHMS, RETIRED
+from selector.algorithms.base import Ranker
+from selector.algorithms.site import Resources, Site
+from selector.algorithms.static import Static
+from selector.config.dialect import block_of, blocks_of
+from selector.config.faults import Findings, suggest
+from selector.config.schema import Algorithm
+from selector.config.section import KeyPath, Section
+from selector.config.shared import SharedBlocks
+from selector.loopers import LOOPERS
+from selector.loopers.base import Looper
+from selector.policy import Candidate, Model
+
+STATIC = Static(Section())
+# A block of one of these under another type is a fault. Any other is only passed over.
+_STRICT = ("static", "latency_aware", "multi_factor", "adaptive")
+
+
+def drop_stray_blocks(data: Any, findings: Findings) -> None:
+    for path, block in _algorithm_blocks(data if isinstance(data, dict) else {}):
+        kind = str(block.get("type", "static")).strip().lower()
+        for name in (block.keys() & {*ALGORITHMS, *LOOPERS}) - {kind, *_STRICT}:
+            del block[name]
+            findings.ignored.add((*path, name))
+            findings.warn((*path, name), f"has no effect with type: {kind}")
+
+
+def _algorithm_blocks(data: dict[str, Any]) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    holders: list[tuple[KeyPath, dict[str, Any]]] = [((), data)]
+    holders += [(("recipes", n), recipe) for n, recipe in blocks_of(data, "recipes")]
+    for path, holder in holders:
+        for n, decision in blocks_of(block_of(holder, "routing"), "decisions"):
+            yield (*path, "routing", "decisions", n, "algorithm"), block_of(decision, "algorithm")
+
+
+@dataclass(frozen=True)
+class AlgorithmBuilder:
+    """Each `path` is that of the `algorithm` block."""
+
+    models: Mapping[str, Model]
+    shared: SharedBlocks
+    resources: Resources
+    findings: Findings
+
+    def ranker(self, algorithm: Algorithm, path: KeyPath) -> Ranker:
+        name = algorithm.type
+        if name not in (*ALGORITHMS, *LOOPERS, *RETIRED.split()):
+            known = [*ALGORITHMS, *LOOPERS]
+            hint = suggest(name, known) or f"; use one of {', '.join(known)}"
+            self.findings.fault((*path, "type"), f"unknown algorithm{hint}")
+        if name not in ALGORITHMS:
+            return STATIC
+        if (*path, "type") not in self.findings.removed:
+            for other in algorithm.model_fields_set.intersection(_STRICT) - {name}:
+                report = self.findings.fault if name in _STRICT else self.findings.warn
+                report((*path, other), f"does not belong with type: {name}")
+        settings = _own(algorithm)
+        if (defaults := self.shared.defaults_of(name)) is not None:
+            settings = defaults.model_copy(
+                update={key: getattr(settings, key) for key in settings.model_fields_set}
+            )
+        ranker = ALGORITHMS[name](settings)
+        for inner, problem in ranker.faults():
+            self.findings.fault((*path, name, *inner), problem)
+        return ranker
+
+    def bind(
+        self, ranker: Ranker, algorithm: Algorithm, candidates: Sequence[Candidate], path: KeyPath
+    ) -> None:
+        at = (*path, algorithm.type)
+        site = Site(
+            candidates,
+            self.models,
+            _own(algorithm) if algorithm.type in ALGORITHMS else Section(),
+            lambda: self.shared.selection,
+            self.resources,
+            lambda inner, problem: self.findings.fault((*at, *inner), problem),
+            lambda inner, problem: self.findings.warn((*at, *inner), problem),
+        )
+        ranker.bind(site)
+
+    def looper(self, algorithm: Algorithm, refs: Sequence[str], path: KeyPath) -> Looper | None:
+        if (kind := LOOPERS.get(name := algorithm.type)) is None:
+            return None
+        try:
+            looper = kind(getattr(algorithm, name) or kind.settings_model())
+        except ValueError:
+            self.findings.fault((*path, name), "is required")
+            return None
+        for inner, problem in looper.faults(refs, self.models):
+            self.findings.fault((*path, name, *inner), problem)
+        for inner, problem in looper.warnings():
+            self.findings.warn((*path, name, *inner), problem)
+        return looper
+
+
+def _own(algorithm: Algorithm) -> Section:
+    return getattr(algorithm, algorithm.type) or ALGORITHMS[algorithm.type].settings_model()

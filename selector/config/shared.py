@@ -1,0 +1,82 @@
+"""The global blocks that only some algorithms read. Each is typed when a route first asks for it,
+so a file that uses none of those algorithms loads whatever the blocks hold."""
+
+from copy import deepcopy
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from selector.algorithms.automix import AutomixSettings
+from selector.algorithms.gmtrouter import GmtRouterSettings
+from selector.algorithms.hybrid import HybridSettings
+from selector.algorithms.router_dc import RouterDcSettings
+from selector.algorithms.trained import TrainedSettings
+from selector.config.faults import Findings, dotted
+from selector.config.schema import Global
+from selector.config.section import Count, KeyPath, Section
+from selector.config.typed import SectionT, to_section
+from selector.loopers.settings import LooperIntegration
+
+_SELECTION, _LOOPER = ("global", "router", "model_selection"), ("global", "integrations", "looper")
+_Path = Annotated[str, Field(max_length=4096)]
+
+
+class Ml(Section):
+    is_open = True
+    models_path: _Path | None = None
+    embedding_dim: Count | None = None
+    knn: TrainedSettings = TrainedSettings()
+    kmeans: TrainedSettings = TrainedSettings()
+    svm: TrainedSettings = TrainedSettings()
+    mlp: TrainedSettings = TrainedSettings()
+
+
+class ModelSelection(Section):
+    is_open = True
+    encoder: _Path | None = None
+    router_dc: RouterDcSettings = RouterDcSettings()
+    automix: AutomixSettings = AutomixSettings()
+    hybrid: HybridSettings = HybridSettings()
+    gmtrouter: GmtRouterSettings = GmtRouterSettings()
+    ml: Ml = Ml()
+
+
+class SharedBlocks:
+    def __init__(self, block: Global, findings: Findings) -> None:
+        self._findings = findings
+        self._given: dict[KeyPath, Any] = {
+            _SELECTION: block.router.model_selection,
+            _LOOPER: block.integrations.looper,
+        }
+        self.typed: dict[KeyPath, Section] = {}
+
+    @cached_property
+    def selection(self) -> ModelSelection:
+        return self._type(ModelSelection, _SELECTION)
+
+    @cached_property
+    def looper(self) -> LooperIntegration:
+        return self._type(LooperIntegration, _LOOPER)
+
+    def looper_if_read(self) -> LooperIntegration | None:
+        return self.looper if _LOOPER in self.typed else None
+
+    def defaults_of(self, algorithm: str) -> Section | None:
+        if algorithm in Ml.model_fields or algorithm in ModelSelection.model_fields:
+            holder = self.selection.ml if algorithm in Ml.model_fields else self.selection
+            defaults: Section = getattr(holder, algorithm)
+            return defaults
+        return None
+
+    def list_unread(self) -> None:
+        for path, given in self._given.items():
+            if given is not None and path not in self.typed:
+                self._findings.unused.add(dotted(path))
+                self._findings.ignored.add(path)
+
+    def _type(self, kind: type[SectionT], path: KeyPath) -> SectionT:
+        self.typed[path] = typed = (
+            to_section(kind, deepcopy(self._given[path] or {}), self._findings, path) or kind()
+        )
+        return typed

@@ -1,0 +1,35 @@
+"""What passes between the engine and the slow work that it never does itself."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from selector.decision import Crew
+
+Failure = Literal[
+    "selector_unavailable",
+    "selector_timeout",
+    "selector_invocation_failed",
+    "selector_invalid_output",
+    "selector_undeclared_candidate",
+]
+
+
+class Found(BaseModel):
+    """What a job learnt for a selection that waited: one of these."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    embedding: list[float] | None = Field(None, repr=False)
+    chosen: Annotated[str, Field(max_length=256)] | None = None
+    failure: Failure | None = None
+
+
+class Waiting(Exception):
+    """The selection needs slow work first. Nothing has changed; route it again with what was `Found`."""
+
+    def __init__(self, step: Literal["embed", "prompt"], crew: Crew | None = None) -> None:
+        self.step = step
+        self.crew = crew
+        # The pipeline fills these in.
+        self.recipe, self.route = "", ""
