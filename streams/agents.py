@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Mapping
 from fnmatch import translate
+from typing import Any
 
 import orjson
 from aiokafka import ConsumerRecord
@@ -16,20 +17,22 @@ from aiokafka import ConsumerRecord
 from selector import Completion, Decision, Engine, InvalidEvent, Request
 from selector.engine import DUPLICATE
 from selector.events import REPORTS, REQUESTS, TOPIC_PATTERN
+from selector.jobs import Found, Waiting
 from selector.shadow import Shadow
+from streams.jobs.records import MAX_JOB_BYTES, Slip, fits, resumed, with_slip
 from streams.journal import Stamper
-from streams.outbox import Outbox, Parcels, Record
+from streams.outbox import Outbox
+from streams.parcels import Parcels, Record, dead_letter
 from streams.progress import Progress
 from streams.settings import WorkerSettings
 from streams.tally import Tally
-from streams.topics import ALIGNED
+from streams.topics import ALIGNED, JOB_KINDS
 from streams.transport import App, Batch
 from streams.wire import Wrapping, event_of
 
 log = logging.getLogger(__name__)
 
 MAX_KEY_BYTES = 16_384
-DEAD_LETTER_VERSION = 1
 _UNMATCHED = (
     "%d completions have matched no lease on this worker. Unless those calls were routed elsewhere, they came on the "
     "wrong partition: Kafka clients hash keys differently, so send each to its decision's completion_partition."
@@ -49,7 +52,9 @@ class Agents:
         self._cluster = cluster = settings.cluster
         globs = "|".join(map(translate, settings.reply_topics or [cluster.topic("replies*")]))
         self._allowed_topics = re.compile(f"(?={TOPIC_PATTERN})(?:{globs})")
-        self._own_topics = {cluster.topic(kind) for kind in (*ALIGNED, "dead-letters", "fleet", "shadow")}
+        self._own_topics = {
+            cluster.topic(kind) for kind in (*ALIGNED, *JOB_KINDS, "dead-letters", "fleet", "shadow")
+        }
 
     def register(self, app: App) -> None:
         for name, kind, handle in (
@@ -62,6 +67,7 @@ class Agents:
         now_s = time.time()
         journal: Parcels = {}
         replies: Parcels = {}
+        self._stamper.may_wait = self._engine.policy.needs_jobs
         for partition, records in batch.items():
             progress = self.progress[partition]
             progress.requests = records[-1].offset + 1
@@ -86,9 +92,12 @@ class Agents:
             )  # the journal has it, but its reply or dead letter may have been lost
             if isinstance(request, InvalidEvent):
                 self.dead_letter(record, request.cause, str(request), request.request_id, journal)
+            self._start_looper(decision, record, reply_to, journal)  # and so may its job
         elif (decision := self._decide(request, record, now_s, journal, replies)) is not None:
             if "source" not in decision:  # a repeated request gets its first decision again, byte for byte
                 decision["source"] = self._stamper.stamp(record.partition, record.offset)
+                if "job" in decision:
+                    self._start_looper(decision, record, reply_to, journal)
             value = orjson.dumps(decision)
             answer = key, value, wrapping.journal_headers(decision) if wrapping else ()
             self.tally.add(decision, time.perf_counter() - began_s)
@@ -138,8 +147,24 @@ class Agents:
             if request.request_id is None:
                 return None
             return engine.refuse(request.request_id, now_s, "invalid", request.cause, str(request))
+        slip = resumed(record) if record.headers else None
+        sent_s, found = (slip.sent, slip.found) if slip else (_sent_s(record), None)
+        can_wait = self._stamper.may_wait and slip is None and fits(record)
         try:
-            decision = engine.route(request, now_s, partition=record.partition, sent=_sent_s(record))
+            if self._stamper.may_wait and not can_wait and self._is_oversized_job(request, record, now_s):
+                message = f"A request that runs as a job may have {MAX_JOB_BYTES:,} bytes."
+                return engine.refuse(request.request_id, now_s, "invalid", "job_too_large", message)
+            decision = engine.route(
+                request, now_s, partition=record.partition, sent=sent_s, can_wait=can_wait, found=found
+            )
+        except Waiting as waiting:
+            where = {
+                "recipe": waiting.recipe,
+                "route": waiting.route,
+                "policy_version": engine.policy.version,
+            }
+            self._post_job(record, journal, step=waiting.step, crew=waiting.crew, **where)
+            return None
         except Exception as error:
             message = self._own_fault(record, error, request.request_id, journal)
             return engine.refuse(request.request_id, now_s, "error", "internal_error", message)
@@ -148,19 +173,51 @@ class Agents:
             self.tally.repeats_dropped += 1
             return None
         if self.shadow and not request.preview and "source" not in decision:
-            self._follow(self.shadow, request, decision, record, replies)
+            self._follow(self.shadow, request, decision, record.partition, sent_s, found, replies)
         return decision
 
+    def _is_oversized_job(self, request: Request, record: ConsumerRecord, now_s: float) -> bool:
+        return not fits(record) and "job" in self._engine.route(
+            request.model_copy(update={"preview": True}), now_s
+        )
+
+    def _start_looper(
+        self, decision: Decision, record: ConsumerRecord, reply_to: str | None, journal: Parcels
+    ) -> None:
+        """Made from the decision alone, so a record that is read again gives the same job."""
+        if "job" in decision and not decision.get("preview"):
+            where = {"recipe": decision.get("recipe", "default"), "route": decision["route"]}
+            facts = {
+                "crew": decision["job"],
+                "policy_version": decision["policy_version"],
+                "reply_to": reply_to,
+            }
+            self._post_job(record, journal, step="looper", **where, **facts)
+
+    def _post_job(self, record: ConsumerRecord, journal: Parcels, **facts: Any) -> None:
+        slip = Slip(version=1, offset=record.offset, sent=_sent_s(record), **facts)
+        self.tally.jobs[slip.step] += 1
+        journal.setdefault((self._cluster.topic("jobs"), record.partition), []).append(
+            with_slip(record, slip)
+        )
+
     def _follow(
-        self, shadow: Shadow, request: Request, live: Decision, record: ConsumerRecord, replies: Parcels
+        self,
+        shadow: Shadow,
+        request: Request,
+        live: Decision,
+        partition: int,
+        sent_s: float | None,
+        found: Found | None,
+        replies: Parcels,
     ) -> None:
         """Like a reply, a shadow decision is best effort: nothing about it may change the live one."""
         try:
-            decision = shadow.route(request, live, record.partition, _sent_s(record))
+            decision = shadow.route(request, live, partition, sent_s, found)
         except Exception as error:
             log.error("The shadow policy failed with %s.", type(error).__name__)
         else:
-            place = self._cluster.topic("shadow"), record.partition
+            place = self._cluster.topic("shadow"), partition
             replies.setdefault(place, []).append((request.request_id.encode(), orjson.dumps(decision), ()))
 
     def learn(self, batch: Records, finish: Finish) -> None:
@@ -202,26 +259,12 @@ class Agents:
     def dead_letter(
         self, record: ConsumerRecord, cause: str, message: str, request_id: str | None, journal: Parcels
     ) -> None:
-        """Says where the record is and never what it holds, which can be a prompt."""
         self.tally.dead_letters[cause] += 1
         if (seen := self.tally.dead_letters[cause]).bit_count() == 1:
             place = f"{record.topic}[{record.partition}]@{record.offset}"
             log.warning("Dead letter %s (%d so far) at %s: %s", cause, seen, place, message)
-        letter = {
-            "type": "dead_letter",
-            "version": DEAD_LETTER_VERSION,
-            "time": time.time(),
-            "cause": cause,
-            "message": message,
-            "topic": record.topic,
-            "partition": record.partition,
-            "offset": record.offset,
-        }
-        if request_id is not None:
-            letter["request_id"] = request_id
-        journal.setdefault((self._cluster.topic("dead-letters"), 0), []).append(
-            (None, orjson.dumps(letter), ())
-        )
+        letter = dead_letter(record, cause, message, request_id)
+        journal.setdefault((self._cluster.topic("dead-letters"), 0), []).append(letter)
 
 
 def _sent_s(record: ConsumerRecord) -> float | None:

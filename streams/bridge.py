@@ -19,7 +19,7 @@ from selector.feeds.litellm import litellm_calls
 from selector.feeds.otlp import SpanReader
 from selector.tables.leases import lease_key
 from streams.agents import Agents
-from streams.outbox import Parcels, is_passing, write
+from streams.parcels import Parcels, is_passing, write
 from streams.settings import WorkerSettings
 
 log = logging.getLogger(__name__)

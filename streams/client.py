@@ -12,17 +12,19 @@ from typing import Any, Self
 import orjson
 from aiokafka.errors import KafkaError
 
-from selector import Completion, Decision, Request, Started
+from selector import Completion, Decision, Feedback, Request, Started
 from selector.decision import Choice
 from selector.feeds.base import failure
+from selector.loopers.result import Result
 from selector.rate_headers import about_limits
 from streams.errors import Failure
 from streams.log_reader import places_of
 from streams.settings import Cluster
 
-__all__ = ["Call", "Client"]
+__all__ = ["Call", "Client", "Result"]
 
 _MAX_ABANDONED = 10_000
+_MAX_UNCLAIMED_RESULTS = 10_000
 
 
 class Call:
@@ -88,6 +90,7 @@ class Client:
         self._reply_topic = reply_topic
         self._waiting: dict[str, asyncio.Future[Decision]] = {}
         self._abandoned: OrderedDict[str, None] = OrderedDict()
+        self._results: OrderedDict[str, asyncio.Future[Result]] = OrderedDict()
 
     async def __aenter__(self) -> Self:
         cluster = self._cluster
@@ -96,6 +99,9 @@ class Client:
             places = await places_of(cluster, self._reply_topic or cluster.topic("decisions"))
         except Failure as problem:
             raise ConnectionError(str(problem)) from None
+        if self._reply_topic is None:
+            with suppress(Failure):  # a worker of an earlier release has not made it
+                places += await places_of(cluster, cluster.topic("results"))
         async with AsyncExitStack() as stack:
             self._producer = await stack.enter_async_context(cluster.producer(max_request_size=2**21))
             self._consumer = await stack.enter_async_context(cluster.consumer(auto_offset_reset="latest"))
@@ -145,20 +151,64 @@ class Client:
 
     async def _listen(self) -> None:
         async for record in self._consumer:
-            if not self._waiting and not self._abandoned:
+            if not (self._waiting or self._abandoned or self._results):
                 continue
             with suppress(
                 ValueError, KeyError, TypeError, KafkaError
             ):  # not a decision, or no way to give it back
                 decision = orjson.loads(record.value or b"")
+                if decision.get("type") == "result":
+                    self._keep_result(decision)
                 # A repeated decision finds nobody waiting, and is dropped.
-                if (answer := self._waiting.get(decision["request_id"])) and not answer.done():
+                elif (answer := self._waiting.get(decision["request_id"])) and not answer.done():
+                    if decision["status"] == "running" and not decision.get("preview"):
+                        self._result_for(decision["request_id"])
                     answer.set_result(decision)
                 elif self._abandoned.pop(decision["request_id"], True) is None and "lease" in decision:
                     # It came too late to be used, so its lease is given back.
                     await self._report(
                         Completion(request_id=decision["request_id"], status="cancelled"), decision
                     )
+
+    def _keep_result(self, result: Result) -> None:
+        # It comes by another topic or producer than its decision, and so can come first.
+        is_ours = (request_id := result["request_id"]) in self._results or request_id in self._waiting
+        if is_ours and not (future := self._result_for(request_id)).done():
+            future.set_result(result)
+
+    def _result_for(self, request_id: str) -> asyncio.Future[Result]:
+        future = self._results.setdefault(request_id, asyncio.Future())
+        if len(self._results) > _MAX_UNCLAIMED_RESULTS:
+            self._results.popitem(last=False)
+        return future
+
+    async def result(self, decision: Decision, *, timeout: float = 300.0) -> Result:
+        """The end of a `running` decision that this client was given. A failed job is a result too.
+
+        After a TimeoutError the job runs on, and its result can be awaited again.
+        """
+        if (future := self._results.get(decision["request_id"])) is None:
+            raise ValueError(
+                f"No job's result is awaited for this decision, whose status is {decision['status']}."
+            )
+        result = await asyncio.wait_for(asyncio.shield(future), timeout)
+        self._results.pop(decision["request_id"], None)
+        return result
+
+    async def feedback(
+        self,
+        decision: Decision,
+        *,
+        score: float | None = None,
+        model: str | None = None,
+        loser: str | None = None,
+        user_id: str | None = None,
+    ) -> None:
+        """Rate an answer from 0 to 1, or name the model that it beat. Name `model` if a fallback or a job answered."""
+        said: dict[str, Any] = {"model": model or decision.get("model"), "score": score, "loser": loser}
+        if said["model"] is None:
+            raise ValueError("The decision has no model, so the feedback must name one.")
+        await self._report(Feedback(request_id=decision["request_id"], user_id=user_id, **said), decision)
 
     @asynccontextmanager
     async def call(self, decision: Decision, attempt: int = 0) -> AsyncIterator[Call]:
@@ -180,7 +230,7 @@ class Client:
             completion = Completion(**identity, duration_ms=call._elapsed_ms(), **call._fields)
             await asyncio.shield(self._report(completion, decision))
 
-    async def _report(self, event: Started | Completion, decision: Decision) -> None:
+    async def _report(self, event: Started | Completion | Feedback, decision: Decision) -> None:
         """Queued, not awaited: the caller's reply never waits for telemetry. Closing the client flushes it."""
         value = orjson.dumps({"type": type(event).__name__.lower()} | event.model_dump(exclude_none=True))
         await self._producer.send(

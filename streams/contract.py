@@ -5,18 +5,22 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from selector import Completion, Decision, Request, Started
+from selector import Completion, Decision, Feedback, Request, Started
+from selector.loopers.result import Result
 
 EVENTS: dict[str, Any] = {
     "request": Request,
     "completion": Completion,
     "started": Started,
+    "feedback": Feedback,
     "decision": Decision,
+    "result": Result,
 }
 _TOPICS = {
     "requests": ("receive", ["request"]),
-    "completions": ("receive", ["completion", "started"]),
+    "completions": ("receive", ["completion", "started", "feedback"]),
     "decisions": ("send", ["decision"]),
+    "results": ("send", ["result"]),
 }
 
 

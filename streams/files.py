@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from selector import ConfigError, Policy, load_catalog, load_policy
+from selector.algorithms.site import Missing, Resources, TextEncoder
 from selector.config.catalog import Catalog
 from selector.config.document import MAX_BYTES
 from streams.errors import BadInput
@@ -35,6 +37,33 @@ def read_bytes(path: Path) -> bytes:
 
 
 @dataclass(frozen=True)
+class Beside(Resources):
+    """A policy's relative paths start at its own folder."""
+
+    folder: Path
+
+    def file(self, path: str, most_bytes: int) -> bytes:
+        try:
+            with (self.folder / path).open("rb") as file:
+                return file.read(most_bytes + 1)
+        except (OSError, ValueError) as error:
+            raise Missing(f"cannot read {self.folder / path}: {getattr(error, 'strerror', error)}") from None
+
+    def encoder(self, name: str) -> TextEncoder:
+        return _encoder(str(self.folder / name) if os.path.isdir(self.folder / name) else name)
+
+
+@lru_cache(maxsize=4)
+def _encoder(name_or_folder: str) -> TextEncoder:
+    from streams.encoder import Encoder, EncoderUnavailable
+
+    try:
+        return Encoder(name_or_folder)
+    except EncoderUnavailable as problem:
+        raise Missing(str(problem)) from None
+
+
+@dataclass(frozen=True)
 class PolicyReader:
     catalog: Catalog
 
@@ -43,12 +72,14 @@ class PolicyReader:
         with faults_as_bad_input():
             return cls(load_catalog({str(path): read_bytes(path) for path in paths}))
 
-    def read(self, path: Path) -> Policy:
-        policy = self.compile(read_bytes(path), str(path))
-        for warning in policy.warnings:
+    def read(self, path: Path, quietly: bool = False) -> Policy:
+        policy = self.compile(read_bytes(path), str(path), Beside(path.parent))
+        for warning in () if quietly else policy.warnings:
             log.warning("%s", warning)
         return policy
 
-    def compile(self, text: bytes | str, source: str) -> Policy:
+    def compile(self, text: bytes | str, source: str, resources: Resources | None = None) -> Policy:
         with faults_as_bad_input():
-            return load_policy(text, source=source, environ=os.environ, catalog=self.catalog)
+            return load_policy(
+                text, source=source, environ=os.environ, catalog=self.catalog, resources=resources
+            )

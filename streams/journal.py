@@ -12,6 +12,7 @@ class Stamper:
 
     def __init__(self, run_id: str, seed: int) -> None:
         self._constant = {"run": run_id} | ({"seed": seed} if seed else {})
+        self.may_wait = False
         self._sequence = 0
         self._applied: list[tuple[int, int, float]] = []
 
@@ -30,6 +31,9 @@ class Stamper:
             "sequence": self._sequence,
             **self._constant,
         }
+        if self.may_wait:
+            # Requests before this one that have no decision went to a job, and are decided where they come back.
+            source["jobs"] = True
         if self._applied:
             source["applied"], self._applied = self._applied, []
         return source

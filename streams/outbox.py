@@ -1,6 +1,6 @@
 """Writes what the agents produce, and says when a batch's offsets may be committed.
 
-The order is fixed: the journal (decisions and dead letters) is acknowledged, then the copies go to
+The order is fixed: the journal (decisions, jobs and dead letters) is acknowledged, then the copies go to
 reply topics, then the batch is finished. So no caller sees a decision that the journal lacks.
 Agents never wait for any of it: whatever queues up during one write goes out in the next.
 """
@@ -8,12 +8,13 @@ Agents never wait for any of it: whatever queues up during one write goes out in
 import asyncio
 import logging
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.errors import KafkaError
 
+from streams.parcels import Parcels, Record
 from streams.settings import Cluster
 from streams.transport import fence
 
@@ -25,10 +26,6 @@ MAX_BATCHES_WAITING = 4096  # for one reply topic
 _TOPIC_LOOKUP_S = 3.0
 _REPLY_WRITE_S = 20.0
 
-Headers = Sequence[tuple[str, bytes]]
-Record = tuple[bytes | None, bytes, Headers]  # key, value, headers
-Parcels = dict[tuple[str, int], list[Record]]  # by topic and partition
-
 
 @dataclass(slots=True)
 class _Receipt:
@@ -36,13 +33,6 @@ class _Receipt:
     journal: Parcels
     replies: Parcels
     writes_left: int = 1
-
-
-def is_passing(error: BaseException) -> bool:
-    """Whether Kafka may well do later what it has just failed to."""
-    return isinstance(error, KafkaTimeoutError | TimeoutError) or (
-        isinstance(error, KafkaError) and error.retriable
-    )
 
 
 class Outbox:

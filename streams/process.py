@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
 from streams import reload
 from streams.files import PolicyReader
+from streams.jobs.child import supervise
 from streams.loop import run_loop
 from streams.settings import WorkerSettings
 from streams.web.server import serve_http
@@ -14,7 +16,11 @@ from streams.worker import Worker
 
 
 def run_until_signal(
-    reader: PolicyReader, config: Path, shadow: Path | None, settings: WorkerSettings
+    reader: PolicyReader,
+    config: Path,
+    shadow: Path | None,
+    settings: WorkerSettings,
+    runner_command: Sequence[str] | None,
 ) -> None:
     loaded, policy = reload.stamp(config), reader.read(config)
 
@@ -31,6 +37,11 @@ def run_until_signal(
         gc.freeze()
         gc.set_threshold(5000, 5, 100)
         async with serve_http(worker) as address:
-            await worker.run(address)
+            worker.awaits_runner = runner_command is not None and policy.needs_jobs
+            supervising = asyncio.create_task(supervise(worker, runner_command))
+            try:
+                await worker.run(address)
+            finally:
+                await asyncio.wait([supervising])
 
     run_loop(main())

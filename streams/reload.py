@@ -1,17 +1,28 @@
-"""Follows the policy file while the worker runs."""
+"""Follows the policy file while a worker or a job runner runs."""
 
 import asyncio
 import logging
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
-from streams.errors import BadInput
+from selector import Policy
+from streams.errors import Failure
 from streams.files import PolicyReader
-from streams.worker import Worker
 
 log = logging.getLogger(__name__)
 
 _LOOK_S = 0.5
+
+
+class Follower(Protocol):
+    reload_error: str | None
+
+    @property
+    def policy(self) -> Policy: ...
+
+    async def adopt(self, policy: Policy) -> None:
+        """Raises Failure if it cannot."""
 
 
 def stamp(path: Path) -> object:
@@ -24,7 +35,12 @@ def stamp(path: Path) -> object:
 
 
 async def follow(
-    reader: PolicyReader, path: Path, loaded: object, worker: Worker, asked: asyncio.Event
+    reader: PolicyReader,
+    path: Path,
+    loaded: object,
+    follower: Follower,
+    asked: asyncio.Event,
+    quietly: bool = False,
 ) -> None:
     """Reload when `asked`, and when the file has changed and then held still, so as not to read half of it."""
     seen = loaded
@@ -37,15 +53,15 @@ async def follow(
         asked.clear()
         loaded = seen
         try:
-            policy = await asyncio.to_thread(reader.read, path)
-        except BadInput as problem:
-            worker.reload_error = str(problem)
+            await follower.adopt(await asyncio.to_thread(reader.read, path, quietly))
+        except Failure as problem:
+            follower.reload_error = str(problem)
             log.error(
                 "Policy %s stays in force, because the new file cannot be used:\n%s",
-                worker.engine.policy.version,
+                follower.policy.version,
                 problem,
             )
         else:
-            worker.reload_error = None
-            worker.engine.reload(policy)
-            log.info("Policy %s is in force.", policy.version)
+            follower.reload_error = None
+            if not quietly:
+                log.info("Policy %s is in force.", follower.policy.version)

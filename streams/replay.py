@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from selector import Completion, Decision, Engine, InvalidEvent, Policy, Request, Started
+from selector import Decision, Engine, InvalidEvent, Policy, Request
+from selector.algorithms.site import Resources
+from selector.content import query_text
+from selector.events import Report
+from selector.jobs import Found, Waiting
 from selector.shadow import Comparison, Shadow
-from streams.traffic.recording import Entry
+from streams.traffic.recording import Entry, Place
 
 
 @dataclass
 class Replay:
     engine: Engine
     # Told of each report after the engine has applied it.
-    on_report: Callable[[Completion | Started, int], None] | None = None
+    on_report: Callable[[Report, int], None] | None = None
+    resources: Resources | None = None
 
     def decisions(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Decision]]:
         engine = self.engine
@@ -30,19 +36,38 @@ class Replay:
             # A recording says what the worker's clock read. Any other file has only the events' own times.
             now_s = place.clock or event.time or 0.0
             if isinstance(event, Request):
-                yield entry, engine.route(event, now_s, partition=place.partition)
+                yield entry, self.finish(partial(engine.route, event, now_s), engine.policy, event, place)
             else:
                 engine.observe(event, now_s, partition=place.partition)
                 if self.on_report:
                     self.on_report(event, place.partition)
 
+    def finish(
+        self, route: Callable[..., Decision], policy: Policy, request: Request, place: Place
+    ) -> Decision:
+        """Text is encoded on the spot. No model is ever called, so a helper's choice is the recorded one or none."""
+        try:
+            return route(partition=place.partition, found=place.found, can_wait=self.resources is not None)
+        except Waiting as waiting:
+            found = Found(failure="selector_unavailable")
+            if self.resources and (
+                encoder := policy.recipes[waiting.recipe].routes[waiting.route].ranker.encoder
+            ):
+                (row,) = self.resources.encoder(encoder).encode([query_text(request) or ""])
+                found = Found(embedding=row.tolist())
+            return route(partition=place.partition, found=found)
 
-def compare(engine: Engine, other: Policy, entries: Iterable[Entry]) -> Iterator[dict[str, Any]]:
+
+def compare(
+    engine: Engine, other: Policy, entries: Iterable[Entry], resources: Resources | None = None
+) -> Iterator[dict[str, Any]]:
     """Each decision that the other policy would change, and then a summary."""
     shadow, comparison = Shadow(engine, other), Comparison(engine.policy, other)
-    for (event, place), before in Replay(engine, shadow.observe).decisions(entries):
+    replay = Replay(engine, shadow.observe, resources)
+    for (event, place), before in replay.decisions(entries):
         if not isinstance(event, Request) or event.preview:
             continue
-        if change := comparison.add(before, shadow.route(event, before, place.partition)):
+        after = replay.finish(partial(shadow.route, event, before), other, event, place)
+        if change := comparison.add(before, after):
             yield change
     yield comparison.summary()

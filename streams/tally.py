@@ -20,6 +20,7 @@ class Tally:
     foreign_calls: Counter[str] = field(default_factory=Counter)
     dead_letters: Counter[str] = field(default_factory=Counter)
     undelivered_replies: Counter[str] = field(default_factory=Counter)
+    jobs: Counter[str] = field(default_factory=Counter)
     repeats_dropped: int = 0
     deciding_s: float = 0.0
     by_bucket: list[int] = field(default_factory=lambda: [0] * (len(DECISION_BUCKETS_S) + 1))

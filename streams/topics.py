@@ -17,6 +17,7 @@ from streams.settings import Cluster, WorkerSettings
 log = logging.getLogger(__name__)
 
 ALIGNED = ("requests", "completions", "decisions", "checkpoints")
+JOB_KINDS = ("jobs", "results")
 _CONNECT_S = 10
 _APPEAR_S = 10
 _HOUR_MS = 3_600_000
@@ -60,13 +61,16 @@ async def partition_counts(admin: AIOKafkaAdminClient, topics: Iterable[str]) ->
     return {each["topic"]: len(each["partitions"]) for each in described if each["partitions"]}
 
 
-async def prepare_topics(settings: WorkerSettings, more_kinds: Iterable[str] = ()) -> int:
-    """Returns the number of partitions."""
+async def prepare_topics(
+    settings: WorkerSettings, more_kinds: Iterable[str] = (), with_jobs: bool = False
+) -> int:
+    """Returns the number of partitions. The job topics are made in any case, so that clients find them."""
     cluster = settings.cluster
-    aligned = [cluster.topic(kind) for kind in ALIGNED]
+    aligned = [cluster.topic(kind) for kind in (*ALIGNED, *(JOB_KINDS if with_jobs else ()))]
     needed = [*aligned, cluster.topic("dead-letters")]
     kinds = [
         *ALIGNED,
+        *JOB_KINDS,
         "dead-letters",
         "replies",
         *more_kinds,

@@ -10,10 +10,9 @@ from typing import Any
 import orjson
 from aiokafka import ConsumerRecord
 
-from selector import Decision, InvalidEvent, parse_event
+from selector import InvalidEvent, parse_event
 from selector.events import MAX_EVENT_BYTES, EventT
 
-DECISION_TYPE = "io.route-selector.decision.v1"
 _TRACEPARENT = re.compile(
     rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?", re.DOTALL
 )
@@ -46,17 +45,17 @@ class Wrapping:
         number = int.from_bytes(partition, "big") if len(partition) == 4 else None
         return cls(echoed, topic.decode(errors="replace") if topic else None, number, _mode(headers))
 
-    def journal_headers(self, decision: Decision) -> Headers:
+    def journal_headers(self, answer: Mapping[str, Any]) -> Headers:
         """The journal's value is always the bare decision, so there a CloudEvent is in binary mode."""
         if self.cloud_event is None:
             return self.echoed
-        attributes = [(f"ce_{name}", value.encode()) for name, value in _attributes(decision).items()]
+        attributes = [(f"ce_{name}", value.encode()) for name, value in _attributes(answer).items()]
         return [*self.echoed, *attributes, ("content-type", b"application/json")]
 
-    def reply(self, decision: Decision, value: bytes) -> tuple[bytes, Headers]:
+    def reply(self, answer: Mapping[str, Any], value: bytes) -> tuple[bytes, Headers]:
         if self.cloud_event != "structured":
-            return value, self.journal_headers(decision)
-        envelope = _attributes(decision) | {
+            return value, self.journal_headers(answer)
+        envelope = _attributes(answer) | {
             "datacontenttype": "application/json",
             "data": orjson.Fragment(value),
         }
@@ -66,13 +65,13 @@ class Wrapping:
         ]
 
 
-def _attributes(decision: Decision) -> dict[str, str]:
+def _attributes(answer: Mapping[str, Any]) -> dict[str, str]:
     return {
         "specversion": "1.0",
-        "id": decision["request_id"],
+        "id": answer["request_id"],
         "source": "route-selector",
-        "type": DECISION_TYPE,
-        "time": datetime.fromtimestamp(decision["time"], UTC).isoformat(),
+        "type": f"io.route-selector.{answer['type']}.v1",
+        "time": datetime.fromtimestamp(answer["time"], UTC).isoformat(),
     }
 
 

@@ -14,10 +14,10 @@ from aiokafka.errors import KafkaError
 from selector import Engine, Policy
 from selector.shadow import Shadow
 from streams.agents import Agents
-from streams.bridge import Bridge
 from streams.errors import Failure
 from streams.fleet_feed import FleetFeed
-from streams.outbox import Outbox, is_passing
+from streams.outbox import Outbox
+from streams.parcels import is_passing
 from streams.progress import Progress
 from streams.recovery import Recovery
 from streams.settings import WorkerSettings
@@ -51,17 +51,38 @@ class Worker:
             self._feed = FleetFeed(settings.cluster, self.engine, self.engine.join_fleet(), self._recovery)
         self.error: BaseException | None = None
         self.reload_error: str | None = None
+        self.needs_jobs = policy.needs_jobs
+        self.awaits_runner = False
         self._partition_count = 0
-        self._stopping = asyncio.Event()
+        self.stopping = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._checkpointing: asyncio.Task[None] | None = None
 
     @property
     def ready(self) -> bool:
-        return not self._stopping.is_set() and bool(self.app.consumer.is_consuming())
+        return not (self.stopping.is_set() or self.awaits_runner) and bool(self.app.consumer.is_consuming())
+
+    @property
+    def has_topics(self) -> bool:
+        return self._partition_count > 0
+
+    @property
+    def policy(self) -> Policy:
+        return self.engine.policy
+
+    async def adopt(self, policy: Policy) -> None:
+        if policy.needs_jobs and not self.needs_jobs:
+            try:
+                await prepare_topics(self.settings, with_jobs=True)
+            except KafkaError as error:
+                raise Failure(
+                    f"It needs the job topics, and Kafka failed with {type(error).__name__}."
+                ) from None
+            self.needs_jobs = True  # for good, since jobs may be left when a later policy has none
+        self.engine.reload(policy)
 
     def stop(self) -> None:
-        self._stopping.set()
+        self.stopping.set()
 
     def fail(self, error: BaseException) -> None:
         self.error = self.error or error
@@ -82,7 +103,7 @@ class Worker:
     async def run(self, address: str) -> None:
         """Serve until `stop`. Raises what ended it, if it was not that."""
         self.spawn(self._serve(address))
-        await self._stopping.wait()
+        await self.stopping.wait()
         with suppress(TimeoutError, KafkaError):
             async with asyncio.timeout(_DRAIN_S):
                 await self.app.consumer.drain()
@@ -97,7 +118,9 @@ class Worker:
             raise self.error
 
     async def _serve(self, address: str) -> None:
-        self._partition_count = await prepare_topics(self.settings, ["shadow"] if self.agents.shadow else [])
+        self._partition_count = await prepare_topics(
+            self.settings, ["shadow"] if self.agents.shadow else [], self.needs_jobs
+        )
         log.info(
             "Worker %s has policy %s and listens on %s",
             self.settings.worker_id,
@@ -107,6 +130,8 @@ class Worker:
         if self._feed:
             self.spawn(self._feed.run())
         if self.settings.otlp_topics or self.settings.litellm_topics:
+            from streams.bridge import Bridge  # here, because protobuf is large
+
             self.spawn(Bridge(self.settings, self.engine, self.agents, self._partition_count).run())
         await self.app.start()
         while not self.app.crashed:
@@ -145,7 +170,7 @@ class Worker:
         requests, completions = (self.settings.cluster.topic(kind) for kind in ("requests", "completions"))
         partitions = {place.partition for place in committed}
         if max(partitions, default=0) >= self._partition_count or len(committed) != 2 * len(partitions):
-            self._partition_count = await prepare_topics(self.settings)
+            self._partition_count = await prepare_topics(self.settings, with_jobs=self.needs_jobs)
             if len(committed) != 2 * len(partitions):
                 raise Failure(
                     f"{requests} and {completions} were not assigned together. Does another program use this group?"

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from streams.cli import config, demo, inspect, load, record, replay, run, simulate
+from streams.cli import config, demo, inspect, jobs, load, record, replay, run, simulate
 from streams.errors import Failure
 
 
@@ -21,6 +21,7 @@ def cli() -> None:
 for command in (
     demo.demo,
     run.run,
+    jobs.jobs,
     config.config,
     replay.replay,
     record.record,

@@ -56,6 +56,8 @@ def _row(route: "Route") -> tuple[object, ...]:
     if route.fixed_response is not None:
         serves = "(a fixed response)"
     algorithm = route.algorithm + (" (cannot run)" if route.cannot_run else "")
+    if route.ranker.is_experimental or route.algorithm in ("fusion", "workflows"):
+        algorithm += " (experimental)"
     return route.recipe, route.name, route.priority, matches, algorithm, serves
 
 

@@ -31,17 +31,24 @@ if TYPE_CHECKING:
     help="Take no lease. Without it, one stays open until a completion or its expiry.",
 )
 @click.option("--timeout", type=options.Number(0, min_open=True), default=10.0, metavar="SECONDS")
+@click.option("--result-timeout", type=options.Number(0, min_open=True), default=300.0, metavar="SECONDS")
 @click.option("--words", is_flag=True, help="Tell the decision as `explain` does, not as JSON.")
 def route(
-    cluster: "Cluster", request: str, route_name: str | None, timeout: float, words: bool, **fields: Any
+    cluster: "Cluster",
+    request: str,
+    route_name: str | None,
+    timeout: float,
+    result_timeout: float,
+    words: bool,
+    **fields: Any,
 ) -> None:
     """Send one request and print its decision. REQUEST is JSON with any further fields.
 
-    Exits with 1 unless the status is selected.
+    On a looper's route it then waits for the result, and prints that too. Exits with 1 unless all went well.
     """
     import uuid
 
-    from selector import Decision, InvalidEvent, Request, parse_event
+    from selector import InvalidEvent, Request, parse_event
     from selector.config.faults import suggest
     from selector.events import REQUESTS
     from streams.client import Client
@@ -63,20 +70,28 @@ def route(
     if name := min(json.loads(request).keys() - Request.model_fields.keys(), default=None):
         raise BadInput(f"A request has no field {name!r}{suggest(name, Request.model_fields)}")
 
-    async def ask() -> Decision:
+    async def ask() -> bool:
         async with Client(cluster.broker, topic_prefix=cluster.prefix, **cluster.security) as client:
-            return await client.route(parsed, timeout=timeout)
+            decision = await client.route(parsed, timeout=timeout)
+            (_tell if words else print_json)(decision)
+            if decision["status"] != "running" or parsed.preview:
+                return decision["status"] in ("selected", "running")
+            try:
+                result = await client.result(decision, timeout=result_timeout)
+            except TimeoutError:
+                raise Failure(f"No result within {result_timeout:g} s. Is a job runner running?") from None
+            (_tell_result if words else print_json)(result)
+            return result["status"] == "ok"
 
     try:
-        decision = run_loop(ask())
+        went_well = run_loop(ask())
     except ConnectionError as problem:
         raise Failure(str(problem)) from None
     except TimeoutError:
         raise Failure(
             f"No answer within {timeout:g} s. Is a worker running with this --topic-prefix?"
         ) from None
-    (_tell if words else print_json)(decision)
-    if decision["status"] != "selected":
+    if not went_well:
         raise click.exceptions.Exit(1)
 
 
@@ -133,8 +148,25 @@ def _tell(decision: Mapping[str, Any]) -> None:
             print_table(names, rows)
 
 
+def _tell_result(result: Mapping[str, Any]) -> None:
+    cost = f"{result['cost']:.6g} {result['currency']}" if "cost" in result else "unknown"
+    click.echo(f"\n{'Result':11}{result['status']} ({result['reason']}). {printable(result['message'])}")
+    click.echo(f"{'Cost':11}{cost}\n")
+    columns = ("role", "model", "status", "duration_ms")
+    rows = ([call.get(name, "-") for name in columns] for call in result["calls"])
+    print_table(
+        columns, ([f"{cell:,.0f}" if isinstance(cell, float) else cell for cell in row] for row in rows)
+    )
+    for choice in result.get("response", {}).get("choices", ()):
+        lines = (choice["message"]["content"] or "").splitlines()
+        click.echo("\n".join(map(printable, [f"{choice['model']}:", *lines, ""])))
+
+
 @click.command()
-@click.argument("name", type=click.Choice(["request", "completion", "started", "decision", "asyncapi"]))
+@click.argument(
+    "name",
+    type=click.Choice(["request", "completion", "started", "feedback", "decision", "result", "asyncapi"]),
+)
 @options.topic_prefix
 def schema(name: str, topic_prefix: str) -> None:
     """Print an event's JSON Schema, or the AsyncAPI document of the topics."""

@@ -83,3 +83,24 @@ http = option(
     metavar="HOST:PORT",
     help="Where to serve HTTP. Port 0 takes a free one.",
 )
+group = option(
+    "--group",
+    type=topic_name,
+    metavar="NAME",
+    help="The workers' consumer group.  [default: the topic prefix]",
+)
+log_format = option("--log-format", type=click.Choice(["text", "json"]), default="text")
+session_timeout = option(
+    "--session-timeout",
+    "session_timeout_s",
+    type=Number(3, 300),
+    default=8.0,
+    metavar="SECONDS",
+    help="How long a silent process keeps its partitions.",
+)
+max_jobs = option(
+    "--max-jobs",
+    type=click.IntRange(1, 10_000),
+    default=256,
+    help="Looper jobs that one runner has under way.",
+)

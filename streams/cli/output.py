@@ -1,6 +1,7 @@
 """Tables and files for results. Users' names are always shown as text, never read as markup."""
 
 import gzip
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(highlight=False)
     (console if console.is_terminal else Console(highlight=False, width=200)).print(table, "")
+
+
+def format_logs(log_format: str) -> None:
+    formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    if log_format == "json":
+        from pythonjsonlogger.json import JsonFormatter
+
+        formatter = JsonFormatter(
+            "%(levelname)s %(name)s %(message)s", timestamp=True, rename_fields={"levelname": "level"}
+        )
+    logging.getLogger().handlers[0].setFormatter(formatter)
 
 
 def print_json(value: Any) -> None:

@@ -36,7 +36,7 @@ def replay(
     import orjson
 
     from selector import Engine
-    from streams.files import PolicyReader
+    from streams.files import Beside, PolicyReader
     from streams.replay import Replay, compare
     from streams.traffic.recording import EventFile
     from streams.traffic.table import open_input
@@ -47,14 +47,14 @@ def replay(
         events = EventFile(opened, file)
         engine = Engine(policy, seed=(events.header.seed if events.header else 0) if seed is None else seed)
         if other:
-            for finding in compare(engine, other, events):
+            for finding in compare(engine, other, events, Beside(config.parent)):
                 if as_json:
                     print_json(finding)
                 elif finding["type"] == "summary":
                     _print_comparison(finding)
         else:
             out, is_pipe = sys.stdout.buffer, not opened.seekable()
-            for _, decision in Replay(engine).decisions(events):
+            for _, decision in Replay(engine, resources=Beside(config.parent)).decisions(events):
                 out.write(orjson.dumps(decision, option=orjson.OPT_APPEND_NEWLINE))
                 if is_pipe:
                     out.flush()

@@ -1,6 +1,5 @@
 """`selector run`"""
 
-import logging
 import os
 import socket
 from pathlib import Path
@@ -10,7 +9,9 @@ import click
 
 from streams.cli import options
 from streams.cli.connection import secret, with_cluster
+from streams.cli.jobs import child_command
 from streams.cli.options import option
+from streams.cli.output import format_logs
 
 
 @click.command()
@@ -18,12 +19,7 @@ from streams.cli.options import option
 @options.catalogs
 @with_cluster
 @option("--worker-id", help="Names this worker in every decision.  [default: host and process id]")
-@option(
-    "--group",
-    type=options.topic_name,
-    metavar="NAME",
-    help="The consumer group.  [default: the topic prefix]",
-)
+@options.group
 @option(
     "--scope", type=click.Choice(["local", "fleet"]), default="local", help="Whose telemetry a decision uses."
 )
@@ -49,7 +45,7 @@ from streams.cli.options import option
     metavar="NAME",
     help="Or from LiteLLM's logs.",
 )
-@option("--log-format", type=click.Choice(["text", "json"]), default="text")
+@options.log_format
 @option(
     "--reply-topics",
     multiple=True,
@@ -70,14 +66,9 @@ from streams.cli.options import option
     default=10.0,
     help="Time between checkpoints.",
 )
-@option(
-    "--session-timeout",
-    "session_timeout_s",
-    type=options.Number(3, 300),
-    default=8.0,
-    metavar="SECONDS",
-    help="How long a silent worker keeps its partitions.",
-)
+@options.session_timeout
+@option("--no-jobs", is_flag=True, help="Start no job runner, because `selector jobs` runs elsewhere.")
+@options.max_jobs
 @option(
     "--shadow",
     type=options.FILE,
@@ -92,6 +83,7 @@ def run(
     worker_id: str | None,
     http_token_file: Path | None,
     log_format: str,
+    no_jobs: bool,
     **settings: Any,
 ) -> None:
     """Run a worker. It creates any missing topics, and reloads the policy on SIGHUP or when the file changes."""
@@ -99,14 +91,8 @@ def run(
     from streams.process import run_until_signal
     from streams.settings import WorkerSettings
 
-    formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-    if log_format == "json":
-        from pythonjsonlogger.json import JsonFormatter
-
-        formatter = JsonFormatter(
-            "%(levelname)s %(name)s %(message)s", timestamp=True, rename_fields={"levelname": "level"}
-        )
-    logging.getLogger().handlers[0].setFormatter(formatter)
+    format_logs(log_format)
+    del settings["max_jobs"]  # the runner's
     settings["http_token"] = secret("SELECTOR_HTTP_TOKEN", http_token_file)
     if http_token_file and not settings["http_token"]:
         raise click.UsageError(f"{http_token_file} is empty.")
@@ -115,4 +101,5 @@ def run(
         config,
         shadow,
         WorkerSettings(worker_id=worker_id or f"{socket.gethostname()}-{os.getpid()}", **settings),
+        None if no_jobs else child_command(click.get_current_context()),
     )

@@ -19,13 +19,14 @@ from selector.content import continuation_of, estimate_input_tokens, needed_capa
 from selector.events import REPORTS, REQUESTS
 from selector.rate_headers import about_limits
 from selector.tables.affinity import HASHED, affinity_key
+from streams.jobs.records import resumed
 from streams.journal import journalled
 from streams.log_reader import LogReader, places_of
 from streams.settings import Cluster
 from streams.traffic.recording import RECORDING_VERSION
 from streams.wire import event_of
 
-_PROMPT_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format")
+_PROMPT_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format", "embedding")
 Line = dict[str, Any]
 
 
@@ -91,10 +92,10 @@ class Recorder:
                         for line in self._report(record, clock_s):
                             yield line
                 async for record in requests[partition].before(source["offset"] + 1):
-                    for line in self._request(
-                        record, decision if record.offset == source["offset"] else None
-                    ):
-                        yield line
+                    is_decided = record.offset == source["offset"]
+                    if is_decided or not source.get("jobs"):
+                        for line in self._request(record, decision if is_decided else None):
+                            yield line
                 self.counts["decisions"] += 1
                 yield decision
             if header:
@@ -105,7 +106,9 @@ class Recorder:
                     yield line
 
     def _request(self, record: ConsumerRecord, decision: Line | None) -> list[Line]:
-        clock_s = decision["time"] if decision else None
+        clock_s, slip = decision["time"] if decision else None, resumed(record)
+        if slip and not decision:
+            return []  # the line of the request itself stands for it
         try:
             request = event_of(record, REQUESTS, Request)
         except InvalidEvent as fault:
@@ -121,8 +124,12 @@ class Recorder:
                 request, decision
             )
         line = self._line("request", fields, record, clock_s)
-        if decision and decision.get("reason") == "reply_topic_not_allowed":
+        if decision and decision.get("reason") in ("reply_topic_not_allowed", "job_too_large"):
             line["recorded"]["refused"] = decision["reason"], decision["message"]
+        if slip and slip.found:
+            line["time"] = request.time or slip.sent or line["time"]
+            hidden = None if self._prompts else {"embedding"}
+            line["recorded"]["found"] = slip.found.model_dump(exclude_none=True, exclude=hidden)
         return [line]
 
     def _report(self, record: ConsumerRecord, clock_s: float | None) -> list[Line]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from selector import InvalidEvent, parse_event
 from selector.events import MAX_EVENT_BYTES, Envelope, Event, Time
+from selector.jobs import Found
 from streams.errors import BadInput
 from streams.traffic.table import BadLines
 
@@ -25,6 +26,8 @@ class Place(BaseModel):
     clock: Time | None = None
     # For a request that the worker could not read or would not take: its cause and message.
     refused: tuple[str, str] | None = None
+    # For a request that waited for a job.
+    found: Found | None = None
 
 
 class _Recorded(Envelope):

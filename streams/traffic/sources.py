@@ -8,6 +8,7 @@ from typing import Any
 from selector import Completion, InvalidEvent, Request
 from selector.events import REQUESTS
 from selector.simulation.world import Arrival
+from streams.jobs.records import resumed
 from streams.log_reader import LogReader, places_of
 from streams.settings import Cluster
 from streams.traffic.record import Cursor, by_time
@@ -70,6 +71,8 @@ async def from_topic(
         reader = LogReader(consumer)
         offsets = await reader.between(places, since_s, until_s)
         async for record in by_time([Cursor(reader, place, offsets[place]) for place in places]):
+            if resumed(record):
+                continue  # the worker's own copy of a request that waited for a job
             try:
                 request = event_of(record, REQUESTS, Request)
             except InvalidEvent as fault:

@@ -45,9 +45,15 @@ class WorkerMetrics(Collector):
         }
         yield "decisions", "Decisions made.", "route model status reason", tally.decisions
         yield "rejections", "Candidates turned down.", "candidate reason", tally.rejections
-        yield "reports", "Completion and started events, by what became of them.", "outcome", tally.reports
+        yield (
+            "reports",
+            "Completion, started and feedback events, by what became of them.",
+            "outcome",
+            tally.reports,
+        )
         yield "calls", "Completed calls.", "model deployment status", outcomes
         yield "foreign_calls", "Calls found in OTLP and LiteLLM feeds.", "outcome", tally.foreign_calls
+        yield "jobs", "Jobs handed to the runner.", "step", tally.jobs
         yield "dead_letters", "Records that could not be read.", "cause", tally.dead_letters
         yield (
             "undelivered_replies",

@@ -1,0 +1,94 @@
+"""What both kinds of job work with: the policy, HTTP, Kafka, and the reports of their calls."""
+
+import asyncio
+import logging
+import secrets
+import time
+import traceback
+from typing import Any
+
+import aiohttp
+import orjson
+from aiokafka import AIOKafkaProducer, ConsumerRecord
+
+from selector import Completion, Policy, Request, Started
+from selector.loopers.base import Brief
+from selector.loopers.ledger import Job, Logic
+from selector.loopers.result import Result
+from selector.policy import Route
+from streams.jobs.calls import execute
+from streams.jobs.policies import Policies, members
+from streams.jobs.records import Slip
+from streams.parcels import Record
+from streams.settings import Cluster
+
+log = logging.getLogger(__name__)
+
+_MOST_UNSENT_REPORTS = 100_000
+
+
+class Desk:
+    def __init__(
+        self, cluster: Cluster, policies: Policies, producer: AIOKafkaProducer, session: aiohttp.ClientSession
+    ) -> None:
+        self.cluster, self.policies, self.producer = cluster, policies, producer
+        self._session = session
+        self.reports: asyncio.Queue[tuple[int, Started | Completion]] = asyncio.Queue()
+
+    def job(
+        self, logic: Logic, request: Request, slip: Slip, policy: Policy, route: Route, paused: Any = None
+    ) -> Job | None:
+        """None if the policy has changed, and no longer has whom the job was to call."""
+        if slip.crew is None or (integration := policy.looper_integration) is None:
+            return None
+        pool, named = members(route, slip.crew["pool"]), members(route.named, slip.crew["named"])
+        if pool is None or named is None or len(named) < len(route.named.candidates if route.named else ()):
+            return None
+        text, mode = (route.edits and route.edits.system_prompt) or (None, None)
+        # A new id for each run, so that the calls of a job that is run again take leases of their own.
+        job_id = f"job-{secrets.token_hex(8)}"
+        brief = Brief(
+            request,
+            list(pool.values()),
+            named,
+            route.output_contract,
+            text,
+            mode,
+            paused,
+            job_id,
+            time.time(),
+        )
+        return Job(logic, brief, integration)
+
+    async def execute(self, job: Job, partition: int, time_limit_s: float | None = None) -> Result:
+        def report(event: Started | Completion) -> None:
+            if self.reports.qsize() < _MOST_UNSENT_REPORTS:  # beyond it, leases end by expiry
+                self.reports.put_nowait((partition, event))
+
+        return await execute(job, self._session, report, time_limit_s)
+
+    async def send_reports(self) -> None:
+        while True:
+            partition, event = await self.reports.get()
+            value = orjson.dumps({"type": type(event).__name__.lower()} | event.model_dump(exclude_none=True))
+            await self.producer.send(
+                self.cluster.topic("completions"), value, event.request_id.encode(), partition
+            )
+            self.reports.task_done()
+
+    async def write(self, kind: str, partition: int, record: Record) -> int:
+        """Returns its offset, once Kafka has it."""
+        key, value, headers = record
+        topic = self.cluster.topic(kind)
+        return int(
+            (await self.producer.send_and_wait(topic, value, key, partition, headers=list(headers))).offset
+        )
+
+
+def own_fault(record: ConsumerRecord, error: Exception) -> str:
+    # The exception's text is left out, since it could quote the request.
+    message = (
+        f"The job at {record.topic}[{record.partition}]@{record.offset} failed with {type(error).__name__}."
+    )
+    log.error("%s\n%s", message, "".join(traceback.format_tb(error.__traceback__)))
+    return message

@@ -1,0 +1,65 @@
+"""A job as a Kafka record: the request's own key, value and headers, and one more header, its slip.
+
+A selection that waited goes back to the request's partition in the same form.
+"""
+
+from typing import Literal
+
+from aiokafka import ConsumerRecord
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from selector.decision import Crew
+from selector.jobs import Found
+from streams.parcels import Record
+
+SLIP_HEADER = "selector-job"
+# Leaves room under a broker's default limit for the slip, which can hold an embedding.
+MAX_JOB_BYTES = 800_000
+
+
+class Slip(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    version: Literal[1]
+    step: Literal["embed", "prompt", "looper"]
+    recipe: str
+    route: str
+    policy_version: str
+    offset: int  # of the request. With its id, this names the job however often it is written.
+    sent: float | None = None
+    reply_to: str | None = None
+    crew: Crew | None = None
+    found: Found | None = None
+
+
+def has_slip(record: ConsumerRecord) -> bool:
+    return any(name == SLIP_HEADER for name, _ in record.headers)
+
+
+def slip_of(record: ConsumerRecord) -> Slip | None:
+    try:
+        return Slip.model_validate_json(dict(record.headers).get(SLIP_HEADER) or b"")
+    except ValidationError:
+        return None
+
+
+def resumed(record: ConsumerRecord) -> Slip | None:
+    """The slip of a request that has come back from its job."""
+    slip = slip_of(record) if record.headers and has_slip(record) else None
+    return slip if slip and slip.found else None
+
+
+def with_slip(record: ConsumerRecord, slip: Slip) -> Record:
+    headers = [header for header in record.headers if header[0] != SLIP_HEADER]
+    return (
+        record.key,
+        record.value,
+        [*headers, (SLIP_HEADER, slip.model_dump_json(exclude_none=True).encode())],
+    )
+
+
+def fits(record: ConsumerRecord) -> bool:
+    size: int = record.serialized_key_size + record.serialized_value_size
+    if record.headers:
+        size += sum(len(name or "") + len(value or b"") + 10 for name, value in record.headers)
+    return size <= MAX_JOB_BYTES
