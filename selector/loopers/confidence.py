@@ -2,16 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from selector.config.section import Count, Fraction, Label, Seconds
 from selector.events import Request
-from selector.loopers.base import BaseLooper, Notes
+from selector.loopers import prompts, schemas, scores
+from selector.loopers.base import (
+    Answer,
+    BaseLooper,
+    Brief,
+    Call,
+    Failure,
+    Member,
+    Notes,
+    Run,
+    Steps,
+    Verification,
+    ask,
+)
+from selector.loopers.conversation import (
+    asking,
+    call_for,
+    messages_of,
+    question_of,
+)
+from selector.loopers.orders import Order, in_order
+from selector.loopers.reply import Reply
 from selector.loopers.settings import Block, OnError, Url
 from selector.policy import Model
 
 Method = Literal["avg_logprob", "margin", "hybrid", "self_verify", "automix_entailment", "json_schema"]
+_THRESHOLDS = {
+    "avg_logprob": 0.8,
+    "margin": 0.5,
+    "hybrid": 0.5,
+    "self_verify": 0.7,
+    "automix_entailment": 0.7,
+}
+_TOP_LOGPROBS = {"avg_logprob": 0, "margin": 2, "hybrid": 2}
 
 
 class HybridWeights(Block):
@@ -23,7 +54,7 @@ class ConfidenceSettings(Block):
     confidence_method: Method = "avg_logprob"
     threshold: Fraction | None = None
     hybrid_weights: HybridWeights = Field(default_factory=HybridWeights)
-    escalation_order: Literal["size", "small_to_large", "declared", "cost", "automix"] = "size"
+    escalation_order: Order = "size"
     cost_quality_tradeoff: Fraction = 0.3
     token_filter: Literal["all", "tool_call_args"] = "all"
     json_schema: dict[str, Any] | None = None
@@ -41,12 +72,116 @@ class Confidence(BaseLooper[ConfidenceSettings]):
         settings = self.settings
         if settings.confidence_method == "automix_entailment" and not settings.verifier_server_url:
             yield ("verifier_server_url",), "is required by automix_entailment"
+        if not settings.hybrid_weights.logprob_weight and not settings.hybrid_weights.margin_weight:
+            yield ("hybrid_weights",), "needs a weight above 0"
+        if settings.json_schema is not None and (fault := schemas.fault_in(settings.json_schema)):
+            yield ("json_schema",), fault
 
     def refusal(self, request: Request) -> str | None:
-        settings = self.settings
-        if settings.confidence_method == "automix_entailment" and request.region not in (
-            None,
-            settings.verifier_region,
-        ):
+        settings, schema = self.settings, self._schema(request)
+        method, region = settings.confidence_method, (request.region or "").casefold()
+        if method == "automix_entailment" and region not in ("", (settings.verifier_region or "").casefold()):
             return "The route's verifier is not known to be in the request's region."
+        if schema is None and method == "json_schema":
+            return "This route checks answers against a schema, so the request needs one in response_format."
+        if schema is not None and settings.json_schema is None and (fault := schemas.limit_broken_by(schema)):
+            return f"The schema in response_format {fault}."
         return super().refusal(request)
+
+    def _schema(self, request: Request) -> Any:
+        if self.settings.json_schema is not None:
+            return self.settings.json_schema
+        wanted = request.response_format or {}
+        wrapper = wanted.get("json_schema") if wanted.get("type") == "json_schema" else None
+        return wrapper.get("schema") if isinstance(wrapper, dict) else None
+
+    def run(self, brief: Brief) -> Run:
+        settings, messages, schema = self.settings, messages_of(brief), self._schema(brief.request)
+        if schema is not None and settings.json_schema is None and (fault := schemas.fault_in(schema)):
+            raise Failure("invalid_schema", f"The schema in response_format {fault}.")
+        method, attempts = settings.confidence_method, list[dict[str, Any]]()
+        trace: dict[str, Any] = {"method": method, "attempts": attempts}
+        if method in _THRESHOLDS:
+            trace["threshold"] = self._threshold
+        rejected: list[tuple[Reply, str]] = []
+        failed: list[Reply] = []
+        for member in in_order(brief.pool, settings.escalation_order, settings.cost_quality_tradeoff):
+            top = _TOP_LOGPROBS.get(method)
+            reply = yield from ask(
+                call_for(
+                    brief, "candidate", member, messages, is_final=True, offers_tools=True, top_logprobs=top
+                )
+            )
+            attempt: dict[str, Any] = {"verdict": "failed", "problem": reply.problem}
+            if reply.is_usable:
+                attempt = yield from self._judge(member, question_of(messages), reply, schema)
+            attempts.append({"model": member.candidate.label} | attempt)
+            if attempt["verdict"] == "accepted":
+                return Answer(
+                    [reply], "accepted", f"{reply.model} passed on attempt {len(attempts)}.", trace=trace
+                )
+            if settings.on_error == "fail" and not reply.is_usable:
+                raise Failure.of(reply, trace)
+            if settings.on_error == "fail" and attempt["verdict"] == "unscored":
+                raise Failure(
+                    "unscored", f"The answer of {reply.model} has no score: {attempt['problem']}.", trace
+                )
+            if reply.is_usable:
+                rejected.append((reply, attempt["verdict"]))
+            else:
+                failed.append(reply)
+        if not rejected:
+            raise Failure.of(failed[-1], trace)
+        # A doubtful answer that the caller can parse is worth more than a later one that it cannot.
+        reply, verdict = ([entry for entry in rejected if entry[1] != "schema_failed"] or rejected)[-1]
+        return Answer([reply], verdict, f"No answer passed. This one is from {reply.model}.", True, trace)
+
+    @property
+    def _threshold(self) -> float:
+        return self.settings.threshold or _THRESHOLDS[self.settings.confidence_method]
+
+    def _judge(self, member: Member, question: str, reply: Reply, schema: Any) -> Steps[dict[str, Any]]:
+        try:
+            # A schema describes the answer, and a tool call is only a step towards one.
+            if (
+                schema is not None
+                and not reply.tool_calls
+                and (keyword := schemas.failed_keyword(schema, reply.content))
+            ):
+                return {"verdict": "schema_failed", "keyword": keyword}
+        except schemas.UncheckableError:
+            return {"verdict": "unscored", "problem": "schema_check_unfinished"}
+        if self.settings.confidence_method == "json_schema":
+            return {"verdict": "accepted"}
+        score, problem = yield from self._score(member, question, reply)
+        if score is None:
+            return {"verdict": "unscored", "problem": problem}
+        score = round(score, 6)
+        return {"verdict": "accepted" if score >= self._threshold else "below_threshold", "confidence": score}
+
+    def _score(self, member: Member, question: str, reply: Reply) -> Steps[tuple[float | None, str | None]]:
+        """The confidence, and what to blame if there is none."""
+        settings, method = self.settings, self.settings.confidence_method
+        if method in _TOP_LOGPROBS:
+            tokens = (
+                scores.argument_tokens(reply) if settings.token_filter == "tool_call_args" else reply.tokens
+            )
+            mix = settings.hybrid_weights.logprob_weight, settings.hybrid_weights.margin_weight
+            weights = {"avg_logprob": (1.0, 0.0), "margin": (0.0, 1.0)}.get(method, mix)
+            return scores.blend(tokens, *weights), "no_logprobs"
+        answer = "\n".join(
+            [reply.content, *(to_json(call["function"]).decode() for call in reply.tool_calls)]
+        ).strip()
+        if method == "self_verify":
+            prompt = prompts.fill(prompts.GRADE, original=question, answer=answer)
+            grade = yield from ask(
+                Call("grader", member, asking([], prompt), temperature=0.1, max_tokens=256)
+            )
+            return scores.by_grade(grade.content), grade.problem or "unreadable_grade"
+        url = urlsplit(settings.verifier_server_url or "")
+        url = url._replace(path=url.path.rstrip("/").removesuffix("/verify") + "/verify")
+        body = {"question": question, "answer": answer, "threshold": self._threshold}
+        verdict = yield from ask(
+            Verification(url.geturl(), body, settings.verifier_timeout_seconds, settings.max_response_bytes)
+        )
+        return verdict.confidence, verdict.problem

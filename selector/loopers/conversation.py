@@ -59,6 +59,7 @@ def call_for(
     messages: list[Message],
     *,
     is_final: bool,
+    keeps_format: bool = False,
     temperature: float | None = None,
     max_tokens: int | None = None,
     **options: Any,
@@ -70,7 +71,7 @@ def call_for(
         temperature = given
     budgets = [budget for budget in (max_tokens, request.max_output_tokens) if budget]
     budget = min(budgets if is_final else budgets[:1], default=None)
-    response_format = request.response_format if is_final else None
+    response_format = request.response_format if is_final or keeps_format else None
     return Call(role, member, messages, temperature, budget, response_format, **options)
 
 

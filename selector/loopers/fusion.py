@@ -1,15 +1,45 @@
 """`fusion`: a panel answers, and a judge compares the answers and writes the final one."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from selector.config.section import Count, Label, Seconds
 from selector.content import KNOWN_CAPABILITIES
-from selector.loopers.base import BaseLooper, Notes
+from selector.loopers import prompts
+from selector.loopers.base import (
+    Answer,
+    BaseLooper,
+    Brief,
+    Call,
+    Failure,
+    Member,
+    Message,
+    Notes,
+    Round,
+    Run,
+    ask,
+    raise_first_failure,
+)
+from selector.loopers.conversation import (
+    asking,
+    call_for,
+    json_object_in,
+    messages_of,
+    question_of,
+    with_contract,
+)
+from selector.loopers.reply import Reply
 from selector.loopers.settings import Block, Labels, OnError, Temperature, Text
 from selector.policy import Model
+
+_FINDINGS = ("consensus", "contradictions", "partial_coverage", "unique_insights", "blind_spots")
+_PLACEHOLDERS = {
+    "analysis_template": {"original", "responses"},
+    "synthesis_template": {"original", "responses", "analysis"},
+}
 
 
 class Override(Block):
@@ -68,6 +98,9 @@ class Fusion(BaseLooper[FusionSettings]):
                 yield ("quorum_fallback_target",), f"lacks the panel's capabilities: {', '.join(missing)}"
 
     def warnings(self) -> Notes:
+        for key, known in _PLACEHOLDERS.items():
+            for name in sorted(prompts.placeholders(getattr(self.settings, key) or "") - known):
+                yield (key,), f"{{{{{name}}}}} is not one of its placeholders, and is sent as it stands"
         if self.settings.grounding.enabled:
             yield (
                 ("grounding", "enabled"),
@@ -80,3 +113,113 @@ class Fusion(BaseLooper[FusionSettings]):
                 yield (key,), name
         for position, name in enumerate(self.settings.analysis_models):
             yield ("analysis_models", position), name
+
+    def run(self, brief: Brief) -> Run:
+        settings, messages = self.settings, messages_of(brief)
+        panel = [
+            brief.member(name)
+            for name in dict.fromkeys(settings.analysis_models or [member.name for member in brief.pool])
+        ]
+        quorum, is_strict = settings.min_successful_responses or len(panel), settings.on_error == "fail"
+        replies: list[Reply] = []
+        # Nothing is spent on a quorum that cannot be met, before the round or during it.
+        if quorum <= len(panel):
+            calls = [self._call(brief, "panel", member, messages) for member in panel]
+            needs_all = is_strict or quorum == len(panel)
+            replies = yield Round(
+                calls, settings.max_concurrent, quorum, settings.round_timeout_seconds, needs_all
+            )
+        if is_strict:
+            raise_first_failure(replies)
+        usable = [reply for reply in replies if reply.is_usable]
+        trace: dict[str, Any] = {
+            "quorum": quorum,
+            "answered": [reply.model for reply in usable],
+            "judge_prompt_version": settings.judge_prompt_version,
+        }
+        if len(usable) < quorum:
+            return (
+                yield from self._fall_back(
+                    brief, f"{len(usable)} of the {quorum} answers needed came in.", trace
+                )
+            )
+        judge = brief.member(settings.model) if settings.model else panel[0]
+        texts = {
+            "original": question_of(messages),
+            "responses": prompts.listed(
+                (f"Attempt {n} ({reply.model})", reply.content) for n, reply in enumerate(usable, 1)
+            ),
+        }
+        shown: dict[str, Any] = {}
+        if settings.include_intermediate_responses:
+            shown["responses"] = [{"model": reply.model, "content": reply.content} for reply in usable]
+        analysis, built_in = (
+            None,
+            prompts.JUDGE_IN_ONE_CALL if settings.analysis_mode == "one_call" else prompts.JUDGE,
+        )
+        if settings.analysis_mode == "separate":
+            prompt = prompts.fill(_template(settings.analysis_template, prompts.ANALYSE), **texts)
+            reply = yield from ask(self._call(brief, "analysis", judge, asking(messages, prompt)))
+            if (analysis := _findings(reply)) is None:
+                trace["analysis_problem"] = reply.problem or "unreadable"
+            else:
+                built_in = prompts.JUDGE_WITH_ANALYSIS
+                shown |= {"analysis": analysis} if settings.include_analysis else {}
+        compared = to_json(analysis).decode() if analysis else "(none)"
+        prompt = prompts.fill(_template(settings.synthesis_template, built_in), analysis=compared, **texts)
+        reply = yield from ask(
+            self._call(brief, "synthesis", judge, asking(messages, with_contract(prompt, brief)))
+        )
+        if not reply.is_usable:
+            raise Failure.of(reply, trace)
+        return Answer(
+            [reply],
+            "synthesized",
+            f"{reply.model} judged {len(usable)} of {len(panel)} answers.",
+            False,
+            trace,
+            shown,
+        )
+
+    def _fall_back(self, brief: Brief, message: str, trace: dict[str, Any]) -> Run:
+        if not (target := self.settings.quorum_fallback_target):
+            raise Failure("no_quorum", message, trace)
+        reply = yield from ask(self._call(brief, "fallback", brief.member(target), messages_of(brief)))
+        if not reply.is_usable:
+            raise Failure.of(reply, trace)
+        return Answer([reply], "quorum_fallback", f"{message} {target} answered alone.", True, trace)
+
+    def _call(self, brief: Brief, role: str, member: Member, messages: list[Message]) -> Call:
+        temperature, max_tokens = self.settings.temperature, self.settings.max_completion_tokens
+        for override in self.settings.analysis_overrides if role == "panel" else ():
+            if override.model == member.name:
+                temperature = temperature if override.temperature is None else override.temperature
+                max_tokens = override.max_completion_tokens or max_tokens
+        is_final = role in ("synthesis", "fallback")
+        return call_for(
+            brief,
+            role,
+            member,
+            messages,
+            is_final=is_final,
+            keeps_format=role == "panel",
+            temperature=temperature,
+            max_tokens=max_tokens,
+            offers_tools=is_final,
+        )
+
+
+def _template(custom: str | None, built_in: str) -> str:
+    """One with no placeholder would hide the panel from the judge, so it adds to ours."""
+    if custom and prompts.placeholders(custom) & _PLACEHOLDERS["synthesis_template"]:
+        return custom
+    return f"{built_in}\n\n{custom or ''}"
+
+
+def _findings(reply: Reply) -> dict[str, list[str]] | None:
+    found = json_object_in(reply.content) or {}
+    lists = {key: found[key] for key in _FINDINGS if isinstance(found.get(key), list)}
+    return {
+        key: [item if isinstance(item, str) else to_json(item).decode() for item in items]
+        for key, items in lists.items()
+    } or None

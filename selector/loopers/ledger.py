@@ -148,6 +148,11 @@ class Job:
         if len(to_json(result)) > MAX_RESULT_BYTES:
             outcome = Failure("result_too_large", f"The answer does not fit in {MAX_RESULT_BYTES:,} bytes.")
             result = self._result_of(outcome)
+        elif isinstance(outcome, Answer) and len(to_json(outcome.paused)) > MAX_RESULT_BYTES:
+            outcome = Failure(
+                "state_too_large", f"The paused run does not fit in {MAX_RESULT_BYTES:,} bytes."
+            )
+            result = self._result_of(outcome)
         self.paused = outcome.paused if isinstance(outcome, Answer) else None
         return result
 

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from selector.config.faults import dotted
 from selector.config.section import Count, KeyPath, Label, Seconds
 from selector.loopers.base import Notes
+from selector.loopers.conversation import json_object_in
 from selector.loopers.settings import Block, Labels, OnError, Temperature, Text
 
 
@@ -54,6 +56,8 @@ def entry_id(entry: str) -> str:
 
 
 class Step(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # planners number their steps
+
     id: Label
     role: Label | None = None
     models: Labels
@@ -107,3 +111,16 @@ def step_faults(steps: Sequence[Step], workers: Collection[str], settings: Workf
             if entry_id(entry) not in earlier:
                 yield (*here, "access_list", index), "should name an earlier step, or step:index:model"
         earlier.update([step_id(step.id), *step.output_ids()])
+
+
+def read_plan(text: str, workers: Sequence[str], planner: str, settings: WorkflowsSettings) -> Plan | str:
+    """A planner's plan, or what is wrong with it."""
+    try:
+        plan = Plan.model_validate(json_object_in(text))
+    except ValidationError:
+        return "it is not a JSON object with a list of steps, each with an id and models"
+    for path, message in step_faults(plan.steps, workers, settings):
+        return f"{dotted(('steps', *path))} {message}"
+    if not settings.final.model and plan.final and plan.final.model not in (None, planner, *workers):
+        return "final.model should be one of the route's modelRefs"
+    return plan

@@ -1,19 +1,44 @@
 """`remom`: rounds of parallel answers, each round reading the last, and then one synthesis."""
 
 from collections.abc import Mapping, Sequence
+from random import Random
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from selector.config.section import Count, Label, Seconds
-from selector.loopers.base import BaseLooper, Notes
+from selector.loopers import prompts
+from selector.loopers.base import (
+    Answer,
+    BaseLooper,
+    Brief,
+    Failure,
+    Message,
+    Notes,
+    Round,
+    Run,
+    raise_first_failure,
+)
+from selector.loopers.conversation import (
+    asking,
+    call_for,
+    messages_of,
+    question_of,
+    with_contract,
+)
+from selector.loopers.orders import Distribution, distribute
+from selector.loopers.reply import Reply
 from selector.loopers.settings import Block, OnError, Temperature, Text
+from selector.loopers.template import compile_template
 from selector.policy import Model
+
+_SAMPLE = {"OriginalContent": "", "ReferenceResponses": [{"Content": "", "Reasoning": "", "Model": ""}]}
+_BYTES_PER_TOKEN = 4
 
 
 class RemomSettings(Block):
     breadth_schedule: list[Annotated[int, Field(ge=1, le=256)]] = Field(min_length=1, max_length=32)
-    model_distribution: Literal["weighted", "equal", "round_robin", "first_only"] = "weighted"
+    model_distribution: Distribution = "weighted"
     temperature: Temperature = 1.0
     shuffle_seed: int = 42
     compaction_strategy: Literal["full", "last_n_tokens"] = "full"
@@ -37,7 +62,100 @@ class Remom(BaseLooper[RemomSettings]):
     def faults(self, refs: Sequence[str], models: Mapping[str, Model]) -> Notes:
         if refs and self.settings.synthesis_model not in (None, *refs):
             yield ("synthesis_model",), "should be one of the route's modelRefs"
+        try:
+            compile_template(self.settings.synthesis_template or "", _SAMPLE)
+        except ValueError as error:
+            yield ("synthesis_template",), str(error)
 
     def named_models(self) -> Notes:
         if self.settings.synthesis_model:
             yield ("synthesis_model",), self.settings.synthesis_model
+
+    def run(self, brief: Brief) -> Run:
+        settings, original = self.settings, messages_of(brief)
+        messages, rounds = original, list[list[Reply]]()
+        for breadth in settings.breadth_schedule:
+            replies = yield self._round(brief, messages, breadth, is_final=False)
+            usable = [reply for reply in replies if reply.is_usable]
+            if settings.on_error == "fail":
+                raise_first_failure(replies)
+            if not usable:
+                return self._fall_back(rounds, replies[0])
+            usable.sort(key=lambda reply: -len(reply.content.encode()))
+            Random(settings.shuffle_seed).shuffle(usable)
+            rounds.append(usable[: settings.max_responses_per_round])
+            messages = asking(original, with_contract(self._prompt(question_of(original), rounds[-1]), brief))
+        (reply,) = yield self._round(brief, messages, 1, is_final=True)
+        if not reply.is_usable:
+            return self._fall_back(rounds, reply)
+        return self._answer(
+            reply, rounds, "synthesized", f"{reply.model} wrote the answer in round {len(rounds) + 1}."
+        )
+
+    def _round(self, brief: Brief, messages: list[Message], breadth: int, is_final: bool) -> Round:
+        settings = self.settings
+        members = distribute(brief.pool, breadth, settings.model_distribution, settings.shuffle_seed)
+        if is_final and settings.synthesis_model:
+            members = [brief.member(settings.synthesis_model)]
+        calls = [
+            call_for(
+                brief,
+                "synthesis" if is_final else "worker",
+                member,
+                messages,
+                is_final=is_final,
+                keeps_format=True,
+                temperature=settings.temperature,
+                max_tokens=settings.max_completion_tokens,
+                reasoning_suffices=settings.include_reasoning and not is_final,
+            )
+            for member in members
+        ]
+        enough, timeout_s = settings.min_successful_responses, settings.round_timeout_seconds
+        return Round(calls, settings.max_concurrent, enough, timeout_s, settings.on_error == "fail")
+
+    def _compact(self, text: str) -> str:
+        if self.settings.compaction_strategy == "full":
+            return text
+        return text.encode()[-_BYTES_PER_TOKEN * self.settings.compaction_tokens :].decode(errors="ignore")
+
+    def _prompt(self, question: str, replies: list[Reply]) -> str:
+        references = [
+            {
+                "Content": self._compact(reply.content),
+                "Reasoning": self._compact(reply.reasoning) if self.settings.include_reasoning else "",
+                "Model": reply.model,
+            }
+            for reply in replies
+        ]
+        template = self.settings.synthesis_template or ""
+        if "{{" in template:
+            return compile_template(template, _SAMPLE)(
+                {"OriginalContent": question, "ReferenceResponses": references}
+            )
+        attempts = prompts.listed(
+            (
+                f"Attempt {number}",
+                (f"Reasoning: {entry['Reasoning']}\nAnswer: " if entry["Reasoning"] else "")
+                + entry["Content"],
+            )
+            for number, entry in enumerate(references, 1)
+        )
+        return prompts.fill(f"{prompts.REFINE}\n\n{template}", original=question, responses=attempts)
+
+    def _fall_back(self, rounds: list[list[Reply]], failed: Reply) -> Answer:
+        earlier = [reply for replies in reversed(rounds) for reply in replies if reply.content.strip()]
+        if self.settings.on_error == "fail" or not earlier:
+            raise Failure.of(failed)
+        message = f"Round {len(rounds) + 1} gave nothing ({failed.problem}). This is an earlier answer."
+        return self._answer(earlier[0], rounds, "earlier_round", message)
+
+    def _answer(self, reply: Reply, rounds: list[list[Reply]], reason: str, message: str) -> Answer:
+        trace = {"rounds": [[kept.model for kept in replies] for replies in rounds]}
+        texts = [
+            {"round": number, "model": kept.model, "content": kept.content}
+            for number, replies in enumerate(rounds, 1)
+            for kept in replies
+        ]
+        shown = {"responses": texts} if self.settings.include_intermediate_responses else {}
+        return Answer([reply], reason, message, reason != "synthesized", trace, shown)
