@@ -1,0 +1,221 @@
+"""The executor, against a model server on loopback."""
+
+import asyncio
+import os
+
+import pytest
+
+from selector import Completion, Started
+from streams.jobs.calls import execute, open_session
+from tests.loopers import job_for, member
+from tests.model_server import FAULTS, Say, model_server
+
+GOOD = Say("fine", logprobs=[-0.1])
+BLOCKS = {
+    "confidence": {},
+    "ratings": {},
+    "remom": {"breadth_schedule": [2], "model_distribution": "round_robin", "synthesis_model": "b"},
+    "fusion": {"model": "b", "min_successful_responses": 1, "max_concurrent": 1},
+    "workflows": {"roles": [{"name": "draft", "models": ["a", "b"]}], "final": {"model": "b"}},
+}
+OUTCOMES = {
+    429: ("rate_limited", None),
+    500: ("server_error", None),
+    "hang": ("timeout", None),
+    "broken_json": ("server_error", "bad_reply"),
+    "oversized": ("server_error", "too_large"),
+    "compressed": ("server_error", "too_large"),
+    "disconnect": ("disconnected", None),
+    307: ("server_error", "redirected"),
+    401: ("client_error", None),
+}
+
+
+@pytest.fixture
+def server():
+    with model_server() as server:
+        yield server
+
+
+def run(url, kind, block=None, limits=None, time_limit_s=None, **setting):
+    job = job_for(
+        kind, block, limits={"endpoint": url, "max_response_bytes_mb": 1} | (limits or {}), **setting
+    )
+    events = []
+
+    async def main():
+        async with open_session() as session:
+            return await execute(job, session, events.append, time_limit_s)
+
+    result = asyncio.run(main())
+    # Whatever happened, each model call opened one lease and then closed it.
+    for call in result["calls"]:
+        kinds = [type(event) for event in events if event.request_id == call["id"]]
+        assert kinds == ([Started, Completion] if "model" in call else [])
+    return result, [event for event in events if isinstance(event, Completion)]
+
+
+def outcomes(result):
+    return [(call["status"], call.get("problem")) for call in result["calls"]]
+
+
+@pytest.mark.parametrize("on_error", ["skip", "fail"])
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("kind", BLOCKS)
+def test_each_fault(server, kind, fault, on_error):
+    server.script |= {"a": fault, "b": GOOD}
+    limits = {"timeout_seconds": 0.4 if fault == "hang" else 30}
+    result, _ = run(server.url, kind, BLOCKS[kind] | {"on_error": on_error}, limits, pool="ab")
+    assert outcomes(result)[0] == OUTCOMES[fault]
+    if on_error == "skip":
+        assert result["response"]["choices"][0]["message"]["content"] == "fine"
+    else:
+        assert (result["status"], result["reason"]) == ("error", "call_failed")
+
+
+@pytest.mark.parametrize("fault", ["compressed", "disconnect", 307, 401])
+def test_rarer_faults(server, fault):
+    server.script["a"] = fault
+    result, _ = run(server.url, "ratings", pool="a")
+    assert (outcomes(result), len(server.calls)) == ([OUTCOMES[fault]], 1)
+
+
+def test_what_is_sent_and_reported(server, monkeypatch):
+    headers = {"X-RateLimit-Remaining-Requests": "3", "Set-Cookie": "id=1"}
+    server.script |= {"a": Say("x", usage=(7, 3), delay_s=0.05, headers=headers), "b": 429}
+    pool = [member("a", choice={"deployment": "é\r\nx: y", "reasoning_effort": "high"}), "b"]
+    with model_server() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.base_url)
+        monkeypatch.setenv("no_proxy", "")
+        limits = {"headers": {"Authorization": "Bearer k"}}
+        _, (first, second) = run(
+            server.url, "ratings", {"max_concurrent": 1}, limits, pool=pool, request={"max_output_tokens": 9}
+        )
+    body, sent, _ = server.calls[0]
+    assert body == {
+        "model": "a",
+        "messages": [{"role": "user", "content": "Q?"}],
+        "max_completion_tokens": 9,
+        "reasoning_effort": "high",
+    }
+    assert (sent["authorization"], sent["x-selector-deployment"]) == ("Bearer k", "%C3%A9%0D%0Ax:%20y")
+    assert (proxy.calls, "cookie" in server.calls[1].headers) == ([], False)
+    assert (
+        first.request_id,
+        first.model,
+        first.reasoning_effort,
+        first.input_tokens,
+        first.output_tokens,
+    ) == ("j.1", "a", "high", 7, 3)
+    assert (first.headers, first.duration_ms >= 49) == ({"x-ratelimit-remaining-requests": "3"}, True)
+    assert (second.deployment, second.status, second.http_status, second.headers) == (
+        "b-1",
+        "rate_limited",
+        429,
+        {"retry-after": "7"},
+    )
+
+
+def test_the_verifier_gets_no_key_and_has_its_own_limits(server):
+    server.script["/verify"] = ["hang", b'{"confidence": 1}' + b" " * 99, 0.9]
+    block = {
+        "confidence_method": "automix_entailment",
+        "verifier_server_url": f"{server.base_url}/",
+        "verifier_timeout_seconds": 0.4,
+        "max_response_bytes": 99,
+    }
+    result, _ = run(server.url, "confidence", block, {"headers": {"Authorization": "k"}})
+    assert [attempt.get("problem") for attempt in result["trace"]["attempts"]] == [
+        "timeout",
+        "too_large",
+        None,
+    ]
+    assert {(seen.path, "authorization" in seen.headers) for seen in server.calls} == {
+        ("/v1/chat/completions", True),
+        ("/verify", False),
+    }
+
+
+def test_concurrency_is_bounded(server):
+    server.script |= dict.fromkeys("abcde", Say("x", delay_s=0.1))
+    result, _ = run(server.url, "ratings", {"max_concurrent": 2}, pool="abcde")
+    assert (server.peak_inflight, result["response"]["model"]) == (2, "a,b,c,d,e")
+
+
+@pytest.mark.parametrize(
+    ("block", "limits", "time_limit_s", "problem", "reason"),
+    [
+        ({"min_successful_responses": 1}, {}, None, "not_needed", "synthesized"),
+        ({"round_timeout_seconds": 0.4}, {}, None, "round_timeout", "synthesized"),
+        ({}, {"job_timeout_seconds": 0.4}, 60, "job_timeout", "earlier_round"),
+        ({"on_error": "fail"}, {}, 0.4, "job_timeout", "job_timeout"),
+    ],
+)
+def test_a_call_that_is_no_longer_wanted_is_cancelled(server, block, limits, time_limit_s, problem, reason):
+    server.script["a"] = "hang"
+    result, _ = run(server.url, "remom", BLOCKS["remom"] | block, limits, time_limit_s)
+    assert (outcomes(result)[0], result["reason"], result["unmetered_calls"]) == (
+        ("cancelled", problem),
+        reason,
+        1,
+    )
+
+
+def test_a_job_with_no_time_left_sends_nothing(server):
+    result, _ = run(server.url, "ratings", time_limit_s=0)
+    assert (result["reason"], server.calls) == ("job_timeout", [])
+
+
+def test_cancelling_the_job_closes_its_leases_and_connections(server):
+    server.script |= dict.fromkeys("abc", "hang")
+    events = []
+
+    async def until(inflight):
+        async with asyncio.timeout(10):
+            while server.inflight != inflight:
+                await asyncio.sleep(0.01)
+
+    async def main():
+        async with open_session() as session:
+            task = asyncio.create_task(
+                execute(job_for("ratings", limits={"endpoint": server.url}), session, events.append)
+            )
+            await until(3)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            await until(0)
+
+    asyncio.run(main())
+    assert [getattr(event, "status", "started") for event in events] == ["started"] * 3 + ["cancelled"] * 3
+
+
+@pytest.mark.skipif(
+    "SELECTOR_TEST_MODEL_URL" not in os.environ, reason="set SELECTOR_TEST_MODEL_URL; see docs/loopers.md"
+)
+def test_a_real_model():
+    def ask(kind, prompt, **block):
+        request = {"prompt": prompt, "max_output_tokens": 24}
+        return run(
+            os.environ["SELECTOR_TEST_MODEL_URL"],
+            kind,
+            block,
+            {"timeout_seconds": 120},
+            pool="ab",
+            request=request,
+        )[0]
+
+    easy = "What is the capital of France?"
+    result = ask("ratings", easy)
+    assert ["Paris" in choice["message"]["content"] for choice in result["response"]["choices"]] == [
+        True,
+        True,
+    ]
+    assert result["usage"]["completion_tokens"] > 0 and result["cost"] > 0
+    for method in ("avg_logprob", "margin", "hybrid"):
+        result = ask("confidence", easy, confidence_method=method)
+        assert (result["reason"], len(result["calls"])) == ("accepted", 1)
+    result = ask("confidence", "Invent a strange name for a planet, and describe its smell.")
+    assert (result["reason"], len(result["calls"])) == ("below_threshold", 2)
+    result = ask("confidence", easy, json_schema={"type": "object"})
+    assert (result["reason"], len(result["calls"])) == ("schema_failed", 2)
