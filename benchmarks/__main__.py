@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import click
 import psutil
 
-from benchmarks import core, faults, kafka, routing
+from benchmarks import core, faults, kafka, routing, selectors
 from tests.broker import real_broker
 
 IN_PROCESS = {
@@ -14,6 +14,7 @@ IN_PROCESS = {
     "files": core.files,
     "memory": core.memory,
     "routing": routing.routing,
+    "selectors": selectors.selectors,
     "faults": faults.faults,
 }
 ON_KAFKA = {

@@ -15,6 +15,7 @@ from selector.trained.arrays import (
     Predictor,
     Upstream,
     same_size,
+    unit_length,
 )
 
 _QUALITY_SHARE = 0.9
@@ -28,15 +29,19 @@ class Knn(Predictor):
     k: PositiveInt
     embeddings: Matrix
     scores: MatrixWithGaps
+    # Takes a query to the fewer dimensions of `embeddings`. A search takes as long as reading those from memory.
+    projection: Matrix | None = None
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         same_size(embeddings=len(self.embeddings), scores=len(self.scores))
+        if self.projection is not None:
+            same_size(projection_rows=len(self.projection), embedding_columns=self.embeddings.shape[1])
         return self
 
     @property
     def inputs(self) -> int:
-        return int(self.embeddings.shape[1])
+        return int((self.embeddings if self.projection is None else self.projection).shape[1])
 
     @property
     def outputs(self) -> int:
@@ -47,6 +52,8 @@ class Knn(Predictor):
         return Points(self.embeddings)
 
     def predict(self, features: Floats) -> Floats:
+        if self.projection is not None:
+            features = unit_length(features @ self.projection.T)
         scores = self.scores[self._points.nearest(features, self.k)]
         is_known = ~np.isnan(scores)
         means: Floats = scores.sum(axis=1, where=is_known, dtype=np.float64) / is_known.sum(axis=1)

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from streams.cli import config, demo, inspect, jobs, load, record, replay, run, simulate
+from streams.cli import config, demo, inspect, jobs, load, record, replay, run, simulate, train
 from streams.errors import Failure
 
 
@@ -27,6 +27,7 @@ for command in (
     record.record,
     load.load,
     simulate.simulate,
+    train.train,
     inspect.route,
     inspect.explain,
     inspect.schema,

@@ -26,7 +26,7 @@ COLUMNS = {
 }
 _BINS = 60
 # Names are the user's text, never formulas.
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -62,7 +62,7 @@ def report(scenario: Scenario, results: Sequence[Result], seed: int) -> str:
         "Cost against misses": _cost,
     }
     plots = []
-    with rc_context(_STYLE):
+    with rc_context(STYLE):
         for title, draw in drawings.items():
             draw(scenario, results).savefig(image := BytesIO(), format="svg", metadata={"Date": None})
             plots.append(

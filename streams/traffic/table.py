@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _TITLE_LINES = 50
 _MOST_NAMED = 20
 Columns = Mapping[str, Sequence[str]]  # our name to the names that a file may use
+Locate = Callable[[Sequence[str]], dict[str, int]]  # from a file's names, the position of each of ours
 
 
 @contextmanager
@@ -62,14 +63,14 @@ class BadLines:
             )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
-def _match(names: Sequence[str], columns: Columns) -> dict[str, int]:
-    plain = [_plain(name) for name in names]
+def match(names: Sequence[str], columns: Columns) -> dict[str, int]:
+    plain = [plain_name(name) for name in names]
     found = {
-        ours: next((plain.index(a) for a in map(_plain, known) if a in plain), None)
+        ours: next((plain.index(a) for a in map(plain_name, known) if a in plain), None)
         for ours, known in columns.items()
     }
     return {ours: position for ours, position in found.items() if position is not None}
@@ -79,6 +80,14 @@ def rows(
     file: IO[bytes], source: str, columns: Columns, required: str, bad: BadLines
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """(line number, values by our names). Empty cells are left out."""
+    lack = f"has no column for {required}. Known names: {', '.join(columns[required])}."
+    return located_rows(file, source, lambda names: match(names, columns), {required}, lack, bad)
+
+
+def located_rows(
+    file: IO[bytes], source: str, locate: Locate, any_of: set[str], lack: str, bad: BadLines
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """As `rows`, for columns that are not known beforehand. A header is a line that has `any_of` our names."""
     text = TextIOWrapper(file, encoding="utf-8-sig", newline="")
     head = list(islice(text, _TITLE_LINES))
     lines = chain(head, text)
@@ -88,15 +97,15 @@ def rows(
             items = orjson.loads("".join(lines))
         except ValueError as error:
             raise BadInput(f"{source} is not valid JSON: {error}") from None
-        return _objects(enumerate(items, 1), columns, bad)
+        return _objects(enumerate(items, 1), locate, bad)
     if first.startswith("{"):
-        return _objects(_json_lines(lines, bad), columns, bad)
+        return _objects(_json_lines(lines, bad), locate, bad)
     for number, line in enumerate(head, 1):
         for delimiter in ",;\t|":
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if required in (positions := _match(header, columns)):
+            if not any_of.isdisjoint(positions := locate(header)):
                 return _cells(islice(lines, number, None), delimiter, positions, len(header), number, bad)
-    raise BadInput(f"{source} has no column for {required}. Known names: {', '.join(columns[required])}.")
+    raise BadInput(f"{source} {lack}")
 
 
 def _json_lines(lines: Iterator[str], bad: BadLines) -> Iterator[tuple[int, Any]]:
@@ -109,7 +118,7 @@ def _json_lines(lines: Iterator[str], bad: BadLines) -> Iterator[tuple[int, Any]
 
 
 def _objects(
-    items: Iterator[tuple[int, Any]], columns: Columns, bad: BadLines
+    items: Iterator[tuple[int, Any]], locate: Locate, bad: BadLines
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     names: list[str] = []
     positions: dict[str, int] = {}
@@ -118,7 +127,7 @@ def _objects(
             bad.add(number, "should be a JSON object")
             continue
         if list(item) != names:
-            positions = _match(names := list(item), columns)
+            positions = locate(names := list(item))
         yield (
             number,
             {ours: value for ours, at in positions.items() if (value := item[names[at]]) not in (None, "")},

@@ -1,0 +1,270 @@
+"""`selector train`"""
+
+import json
+import logging
+import math
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from streams.cli import options
+from streams.cli.output import open_output, print_json, print_table, printable
+from streams.errors import BadInput, Failure
+
+if TYPE_CHECKING:
+    from streams.training.report import Line
+    from streams.training.run import Run
+
+log = logging.getLogger(__name__)
+
+ALGORITHMS = ("knn", "kmeans", "svm", "mlp")
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_TEST_SHARE = 0.2
+
+
+def _price(text: str) -> tuple[str, float]:
+    name, _, rate = text.rpartition("=")
+    try:
+        if name.strip() and 0 <= float(rate) < math.inf:
+            return name.strip(), float(rate)
+    except ValueError:
+        pass
+    raise click.BadParameter("should be MODEL=RATE, such as small=0.15")
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--algorithm",
+    type=click.Choice(["auto", *ALGORITHMS], case_sensitive=False),
+    default="auto",
+    help="auto tries all four, and keeps the best by cross-validation.",
+)
+@click.option(
+    "--output", "-o", type=options.FILE, default="selector.json", help="Where to write the artifact."
+)
+@click.option(
+    "--plot", type=options.FILE, help="A .png, .svg or .pdf file.  [default: the artifact's name, as .png]"
+)
+@click.option(
+    "--encoder",
+    metavar="NAME",
+    help="A hub name or a folder.  [default: the rows' embeddings, or else Xenova/all-MiniLM-L6-v2]",
+)
+@click.option(
+    "--model", "models", multiple=True, metavar="NAME", help="Use only this model's scores. Repeat it."
+)
+@click.option(
+    "--max-score",
+    type=options.Number(0, 1e9, min_open=True),
+    default=1,
+    metavar="N",
+    help="The top of the scores' scale.",
+)
+@click.option("--config", type=options.FILE, help="A policy to take the models' names and prices from.")
+@options.catalogs
+@click.option(
+    "--price",
+    "given",
+    type=_price,
+    multiple=True,
+    metavar="MODEL=RATE",
+    help="Overrides the policy's. Repeat it.",
+)
+@click.option(
+    "--cost-weight",
+    type=options.Number(0, 1000),
+    metavar="W",
+    help="The score that the dearest model must gain over a free one.  [default: 0]",
+)
+@click.option(
+    "--match-best", is_flag=True, help="Find the cheapest cost weight that matches the best single model."
+)
+@click.option(
+    "--budget",
+    type=options.Number(0, 1000, min_open=True),
+    metavar="SHARE",
+    help="Find the best cost weight within this share of the best single model's cost, such as 0.8.",
+)
+@click.option(
+    "--test",
+    "tests",
+    multiple=True,
+    metavar="FILE",
+    help="Outcomes to report on, in place of a held-out share.",
+)
+@click.option(
+    "--test-share",
+    type=options.Number(0, 1, min_open=True, max_open=True),
+    metavar="SHARE",
+    help=f"The share of prompts to hold out.  [default: {_TEST_SHARE}]",
+)
+@click.option(
+    "--seed", type=options.SEED, metavar="N", default=0, help="The same seed gives the same result."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+def train(
+    files: tuple[str, ...],
+    algorithm: str,
+    output: Path,
+    plot: Path | None,
+    encoder: str | None,
+    models: tuple[str, ...],
+    max_score: float,
+    config: Path | None,
+    catalogs: tuple[Path, ...],
+    given: tuple[tuple[str, float], ...],
+    cost_weight: float | None,
+    match_best: bool,
+    budget: float | None,
+    tests: tuple[str, ...],
+    test_share: float | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Learn which model suits which prompt, from CSV or JSON Lines FILEs of outcomes.
+
+    A row has a prompt or an embedding, and scores: a `scores` object, a column for each model, or `model` and `score`.
+    """
+    if (cost_weight is not None) + match_best + (budget is not None) > 1:
+        raise click.UsageError("Give only one of --cost-weight, --match-best and --budget.")
+    if tests and test_share is not None:
+        raise click.UsageError("Give only one of --test and --test-share.")
+    plot = _checked_outputs(output, plot, [*files, *tests])
+    if not find_spec("sklearn"):
+        raise Failure("Training needs the train extra: pip install 'route-selector[train,encoder]'")
+
+    from streams.files import PolicyReader
+    from streams.training.prices import prices, spellings
+    from streams.training.reading import OutcomeReader
+
+    policy = PolicyReader.with_catalogs(catalogs).read(config) if config else None
+    reader = OutcomeReader(models, spellings(policy, dict(given)), max_score)
+    outcomes = reader.read(files)
+    reader.check_models(outcomes)
+    rates = prices(outcomes.labels, policy, dict(given))
+    if rates is None and (cost_weight or match_best or budget):
+        raise BadInput("A cost trade-off needs prices: give --config, or --price MODEL=RATE for each model.")
+    # With the cheapest first, a tie that goes to the earlier label goes to the cheaper one.
+    labels = sorted(outcomes.labels, key=lambda label: (rates[label] if rates else 0, label.casefold()))
+    outcomes, leaked = outcomes.with_labels(labels), 0
+    if tests:
+        offered = reader.read(tests).with_labels(labels)
+        fitted, held = outcomes.shuffled(seed), offered.without(outcomes).shuffled(seed)
+        if not held:
+            raise BadInput(
+                "--test has no prompt that scores these models and is not also in the training files."
+            )
+        leaked = len(offered) - len(held)
+    else:
+        fitted, held = outcomes.split(test_share or _TEST_SHARE, seed)
+    fitted.check_enough()
+    click.echo(
+        f"Training on {len(fitted):,} prompts and {len(labels)} models; {len(held):,} are held out.", err=True
+    )
+
+    from streams.training.plot import plot as draw
+    from streams.training.progress import on_stderr
+    from streams.training.run import run
+    from streams.training.tradeoff import Goal
+
+    # Both are opened first, so that a path that cannot be written does not cost a whole run.
+    with open_output(plot) as plot_file, open_output(output) as artifact_file:
+        algorithms = ALGORITHMS if algorithm == "auto" else [algorithm]
+        costs = [rates[label] for label in labels] if rates else None
+        goal = Goal(cost_weight or 0.0, match_best, budget)
+        result = run(fitted, held, algorithms, costs, goal, encoder, seed, on_stderr)
+        selectors = result.held_out.selectors(
+            {name: each.artifact for name, each in result.selectors.items()}
+        )
+        baselines = result.held_out.baselines()
+        artifact_file.write(result.content)
+        plot_file.write(
+            draw(result.held_out, result.kept.artifact, selectors, baselines, plot.suffix[1:].lower())
+        )
+    click.echo(f"Wrote {output} and {plot}", err=True)
+    if not result.kept.meets_goal:
+        log.warning(
+            "In validation no cost weight %s.",
+            "surely matched the best single model, so the one with the best quality was taken"
+            if match_best
+            else "kept within the budget, so the cheapest was taken",
+        )
+    counts = {"train": len(fitted), "test": len(held), "dropped_from_test": leaked}
+    show = _print_json if as_json else _print_report
+    show(result, selectors, baselines, counts, _config_line(result.kept.artifact.algorithm, output, config))
+    reader.check_lines()
+
+
+def _checked_outputs(output: Path, plot: Path | None, inputs: Sequence[str]) -> Path:
+    """The plot's path."""
+    if output.suffix.lower() != ".json":
+        raise click.BadParameter("should end in .json", param_hint="--output")
+    if any(os.path.realpath(name) == os.path.realpath(output) for name in inputs):
+        raise click.BadParameter("would overwrite the outcomes", param_hint="--output")
+    if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise click.BadParameter(f"should end in one of {', '.join(_PLOT_SUFFIXES)}", param_hint="--plot")
+    return plot or output.with_suffix(".png")
+
+
+def _config_line(algorithm: str, output: Path, config: Path | None) -> str:
+    path = os.path.relpath(output, config.parent) if config else str(output)
+    if not all(c.isascii() and (c.isalnum() or c in "./_-") for c in path):
+        path = json.dumps(path, ensure_ascii=False)
+    return f"algorithm: {{type: {algorithm}, {algorithm}: {{pretrained_path: {path}}}}}"
+
+
+def _print_json(
+    result: "Run", selectors: "list[Line]", baselines: "list[Line]", counts: dict[str, int], config_line: str
+) -> None:
+    kept = result.kept.artifact
+    print_json(
+        {
+            key: getattr(kept, key)
+            for key in ("algorithm", "labels", "costs", "cost_weight", "dimension", "encoder")
+        }
+        | {
+            "prompts": counts,
+            "selectors": [line.summary() | result.selectors[line.name].summary() for line in selectors],
+            "baselines": [line.summary() for line in baselines],
+            "config": config_line,
+        }
+    )
+
+
+def _print_report(
+    result: "Run", selectors: "list[Line]", baselines: "list[Line]", counts: dict[str, int], config_line: str
+) -> None:
+    from streams.training.report import HEADER
+
+    print_table(
+        ("Algorithm", "Settings", "Error", "Cost weight"),
+        (
+            (
+                name,
+                ", ".join(f"{key} {value}" for key, value in each.tuned.settings.items()),
+                f"{each.tuned.error:.4f}",
+                f"{each.artifact.cost_weight:g}" + ("" if each.meets_goal else " (misses the goal)"),
+            )
+            for name, each in result.selectors.items()
+        ),
+        "Chosen by cross-validation",
+    )
+    title = f"On {counts['test']:,} held-out prompts, with 95% intervals"
+    print_table(HEADER, (line.cells() for line in (*selectors, *baselines)), title)
+    if counts["dropped_from_test"]:
+        click.echo(
+            f"Left out {counts['dropped_from_test']:,} test prompts that are also in the training files."
+        )
+    kept = next(line for line in selectors if line.name == result.kept.artifact.algorithm)
+    shares = sorted(kept.shares.items(), key=lambda item: -item[1])
+    click.echo(
+        f"Kept {kept.name}. It sends "
+        + ", ".join(f"{share:.1%} to {printable(name)}" for name, share in shares)
+        + "."
+    )
+    click.echo(f"Put this in a route. The path is relative to the config file.\n\n{config_line}")
