@@ -45,11 +45,18 @@ def _array(value: Any, axes: int, has_gaps: bool = False) -> Floats:
     return array
 
 
+def _scores(value: Any) -> Floats:
+    array = _array(value, axes=2, has_gaps=True)
+    if (array < 0).any() or (array > 1).any():
+        raise ValueError("should hold scores from 0 to 1")
+    return array
+
+
 _AS_PACKED = PlainSerializer(_packed)
 Vector = Annotated[Floats, PlainValidator(partial(_array, axes=1)), _AS_PACKED]
 Matrix = Annotated[Floats, PlainValidator(partial(_array, axes=2)), _AS_PACKED]
 # NaN, or null in a list, is a score that nobody measured.
-MatrixWithGaps = Annotated[Floats, PlainValidator(partial(_array, axes=2, has_gaps=True)), _AS_PACKED]
+Scores = Annotated[Floats, PlainValidator(_scores), _AS_PACKED]
 Name = Annotated[str, Field(min_length=1, max_length=512)]
 
 

@@ -10,10 +10,10 @@ from pydantic import model_validator
 from selector.trained.arrays import (
     Floats,
     Matrix,
-    MatrixWithGaps,
     Name,
     Points,
     Predictor,
+    Scores,
     Upstream,
     same_size,
 )
@@ -23,7 +23,7 @@ class Kmeans(Predictor):
     """The scores of the nearest centroid."""
 
     centroids: Matrix
-    scores: MatrixWithGaps
+    scores: Scores
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -9,10 +9,10 @@ from pydantic import PositiveInt, model_validator
 from selector.trained.arrays import (
     Floats,
     Matrix,
-    MatrixWithGaps,
     Name,
     Points,
     Predictor,
+    Scores,
     Upstream,
     same_size,
     unit_length,
@@ -28,7 +28,7 @@ class Knn(Predictor):
 
     k: PositiveInt
     embeddings: Matrix
-    scores: MatrixWithGaps
+    scores: Scores
     # Takes a query to the fewer dimensions of `embeddings`. A search takes as long as reading those from memory.
     projection: Matrix | None = None
 

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from streams.embedded import embedded_broker
+from streams.encoder import DEFAULT_ENCODER, Encoder, EncoderUnavailable
 from tests.broker import has_java, real_broker
 from tests.builders import document, multi_factor
 from tests.rig import Rig
@@ -40,6 +41,14 @@ def real_kafka(real_address):
 def java():
     if not has_java():
         _go_without("needs a broker of its own, and so Java and Maven")
+
+
+@pytest.fixture(scope="session")
+def encoder():
+    try:
+        return Encoder(DEFAULT_ENCODER, threads=1)
+    except EncoderUnavailable as problem:
+        _go_without(str(problem))
 
 
 @pytest.fixture
