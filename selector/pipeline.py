@@ -68,6 +68,7 @@ class Pipeline:
             decision["candidates"] = {label: factors_of(o, route, query) for label, o in allowed.items()}
         require_enough(route, pool)
 
+        query.can_wait, query.found = can_wait, found
         options = available(route, pool, query, decision)
         if route.looper:
             start_job(route, options, self._constraints, query, decision)
@@ -76,7 +77,6 @@ class Pipeline:
             return
         if route.named:
             query.named, _ = seat_named(route, self._constraints, query)
-        query.can_wait, query.found = can_wait, found
         try:
             ranking, too_slow = _rank(route, options, query, decision)
         except Waiting as waiting:

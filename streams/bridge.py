@@ -19,7 +19,8 @@ from selector.feeds.litellm import litellm_calls
 from selector.feeds.otlp import SpanReader
 from selector.tables.leases import lease_key
 from streams.agents import Agents
-from streams.parcels import Parcels, is_passing, write
+from streams.outbox import write
+from streams.parcels import Parcels, is_passing
 from streams.settings import WorkerSettings
 
 log = logging.getLogger(__name__)

@@ -13,9 +13,9 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from selector.algorithms.site import DEFAULT_ENCODER as DEFAULT_ENCODER
 from selector.trained.arrays import unit_length
 
-DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 CACHE_ENTRIES = 10_000
 _MODEL_FILES = ("onnx/model.onnx", "model.onnx")
 _TOKENIZER_FILES = ("tokenizer.json",)

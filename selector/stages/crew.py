@@ -37,9 +37,10 @@ def start_job(
 ) -> None:
     """Stands in for stages 4 to 8 on a looper's route."""
     request = query.request
-    if not (request.messages or request.prompt or request.preview):
+    has_text = bool(request.messages or request.prompt)
+    if not (has_text or request.preview or query.found):
         raise Refusal("invalid", "no_prompt", "This route calls models, so it needs messages or a prompt.")
-    if route.looper and (problem := route.looper.refusal(request)):
+    if has_text and route.looper and (problem := route.looper.refusal(request)):
         raise Refusal("invalid", "looper_refused", problem)
     if (
         count := len({(o.candidate.model.name, o.candidate.lora) for o in options})

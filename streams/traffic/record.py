@@ -124,8 +124,14 @@ class Recorder:
                 request, decision
             )
         line = self._line("request", fields, record, clock_s)
-        if decision and decision.get("reason") in ("reply_topic_not_allowed", "job_too_large"):
+        if decision and decision.get("reason") in (
+            "reply_topic_not_allowed",
+            "job_too_large",
+            "looper_refused",
+        ):
             line["recorded"]["refused"] = decision["reason"], decision["message"]
+        if decision and "job" in decision and not self._prompts:
+            line["recorded"]["found"] = {}  # there was a prompt, and a job had it
         if slip and slip.found:
             line["time"] = request.time or slip.sent or line["time"]
             hidden = None if self._prompts else {"embedding"}
