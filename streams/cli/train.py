@@ -134,7 +134,7 @@ def train(
         raise click.UsageError("Give only one of --cost-weight, --match-best and --budget.")
     if tests and test_share is not None:
         raise click.UsageError("Give only one of --test and --test-share.")
-    plot = _checked_outputs(output, plot, [*files, *tests])
+    plot = _checked_outputs(output, plot, [*files, *tests, *catalogs, *([config] if config else [])])
     if not find_spec("sklearn"):
         raise Failure("Training needs the train extra: pip install 'route-selector[train,encoder]'")
 
@@ -163,9 +163,9 @@ def train(
     else:
         fitted, held = outcomes.split(test_share or _TEST_SHARE, seed)
     fitted.check_enough()
-    click.echo(
-        f"Training on {len(fitted):,} prompts and {len(labels)} models; {len(held):,} are held out.", err=True
-    )
+    held.check_enough_to_report()
+    click.echo(f"Models: {', '.join(labels)}", err=True)
+    click.echo(f"Training on {len(fitted):,} prompts; {len(held):,} more are held out.", err=True)
 
     from streams.training.plot import plot as draw
     from streams.training.progress import on_stderr
@@ -200,12 +200,12 @@ def train(
     reader.check_lines()
 
 
-def _checked_outputs(output: Path, plot: Path | None, inputs: Sequence[str]) -> Path:
+def _checked_outputs(output: Path, plot: Path | None, inputs: Sequence[str | Path]) -> Path:
     """The plot's path."""
     if output.suffix.lower() != ".json":
         raise click.BadParameter("should end in .json", param_hint="--output")
     if any(os.path.realpath(name) == os.path.realpath(output) for name in inputs):
-        raise click.BadParameter("would overwrite the outcomes", param_hint="--output")
+        raise click.BadParameter("would overwrite one of the inputs", param_hint="--output")
     if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
         raise click.BadParameter(f"should end in one of {', '.join(_PLOT_SUFFIXES)}", param_hint="--plot")
     return plot or output.with_suffix(".png")

@@ -105,6 +105,9 @@ def located_rows(
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if not any_of.isdisjoint(positions := locate(header)):
                 return _cells(islice(lines, number, None), delimiter, positions, len(header), number, bad)
+    for number, line in enumerate(head, 1):
+        if re.match(r'\s*(\{\s*"|\[\s*(\{|$))', line):
+            raise BadInput(f"{source} has JSON from line {number} on. Remove the text around it.")
     raise BadInput(f"{source} {lack}")
 
 
@@ -114,7 +117,7 @@ def _json_lines(lines: Iterator[str], bad: BadLines) -> Iterator[tuple[int, Any]
             if line := line.lstrip("\ufeff").strip():
                 yield number, orjson.loads(line)
         except ValueError:
-            bad.add(number, "not valid JSON")
+            bad.add(number, "not valid JSON" + ("; write null in place of NaN" if "NaN" in line else ""))
 
 
 def _objects(

@@ -11,6 +11,8 @@ from streams.errors import BadInput
 
 LEAST_PROMPTS = 20
 LEAST_SCORES = 10
+# Resampling fewer gives an interval that looks sure and is not.
+LEAST_HELD_OUT = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,3 +74,10 @@ class Outcomes:
                     f"{label!r} has {count} scores to train on, and needs {LEAST_SCORES}. "
                     "Add more, or name the other models with --model."
                 )
+
+    def check_enough_to_report(self) -> None:
+        if len(self) < LEAST_HELD_OUT:
+            raise BadInput(
+                f"The report needs {LEAST_HELD_OUT} held-out prompts, and has {len(self)}. "
+                "Raise --test-share, or give more with --test."
+            )

@@ -69,6 +69,8 @@ def test_a_scale_and_a_choice_of_models(read):
         ("prompt,a,b\n", "no usable rows"),
         ("prompt,a,b\nHi,7,9\n", "--max-score"),
         ("prompt,a\nHi,1\n", "two models or more"),
+        ("// March\n" + LINES, "JSON from line 2 on"),
+        (f"```json\n{json.dumps(OBJECTS, indent=2)}\n```", "JSON from line 2 on"),
         (WIDE.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -86,11 +88,12 @@ def test_a_file_that_cannot_be_used_says_why(read, content, message):
         (WIDE + "a secret, split,1,1\n", ":4: has more cells than the header"),
         (WIDE + ",1,1\n", ":4: has no embedding and no prompt"),
         (LINES + '{"prompt": "secret', ":3: not valid JSON"),
+        (LINES + '{"prompt": "secret", "scores": {"small": NaN}}', ":3: not valid JSON; write null"),
         (LINES + '{"prompt": "secret", "scores": [1, 0]}', ":3: scores: should be a JSON object"),
         (LINES + '{"embedding": [0, 0], "scores": {"small": 1}}', ":3: embedding: should be"),
         ('embedding,a,b\n"[1, 0]",1,0\n[1],1,0\n', ":3: embedding: has 1 dimensions, and the first had 2"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_line_is_named_and_never_quoted(read, caplog, content, message):
     with pytest.raises(Failure, match="1 of the lines"):

@@ -104,6 +104,8 @@ def test_without_prices_cost_is_unknown_and_a_bad_line_fails_after_the_rest_is_u
         (["--test", "in.jsonl"], "not also in the training files"),
         (["--test-share", 0.9], "needs 20 distinct prompts"),
         (["--config", ROOT / "examples/three-tiers.yaml"], "The config has no model 'large'"),
+        (["--test-share", 0.01], "needs 5 held-out prompts, and has 1"),
+        (["--config", "policy.json", "-o", "./policy.json"], "would overwrite one of the inputs"),
         (["-o", "absent/out.json"], "Cannot write absent/out"),
     ],
 )
