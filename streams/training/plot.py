@@ -74,6 +74,8 @@ def _against_cost(
     axes.scatter(costs, means, s=14, color="grey", label="one model alone")
     if len(costs) <= _MOST_NAMED:
         for label, cost, mean in zip(held_out.labels, costs, means, strict=True):
+            if label == held_out.labels[held_out.best]:
+                continue  # the legend names it, and the selectors lie where its name would
             side = -1 if cost > max(costs) / 2 else 1
             axes.annotate(
                 _short(label),
