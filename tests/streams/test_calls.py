@@ -215,7 +215,7 @@ def test_a_real_model():
     for method in ("avg_logprob", "margin", "hybrid"):
         result = ask("confidence", easy, confidence_method=method)
         assert (result["reason"], len(result["calls"])) == ("accepted", 1)
-    result = ask("confidence", "Invent a strange name for a planet, and describe its smell.")
+    result = ask("confidence", "Tell me a story about a lighthouse.")
     assert (result["reason"], len(result["calls"])) == ("below_threshold", 2)
     result = ask("confidence", easy, json_schema={"type": "object"})
     assert (result["reason"], len(result["calls"])) == ("schema_failed", 2)
