@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 from aiokafka import ConsumerRecord
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
@@ -16,7 +17,6 @@ from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 from selector import Engine, InvalidEvent
 from selector.feeds.base import ForeignCall, Names
 from selector.feeds.litellm import litellm_calls
-from selector.feeds.otlp import SpanReader
 from selector.tables.leases import lease_key
 from streams.agents import Agents
 from streams.outbox import write
@@ -44,6 +44,8 @@ class Bridge:
                 await asyncio.sleep(5)
 
     async def _convert_topics(self) -> None:
+        from selector.feeds.otlp import SpanReader  # protobuf costs 6 MB, and few workers have a bridge
+
         settings, cluster = self._settings, self._settings.cluster
         readers: dict[str, Callable[[bytes], list[ForeignCall]]] = dict.fromkeys(
             settings.otlp_topics, SpanReader().calls
@@ -57,13 +59,12 @@ class Bridge:
             session_timeout_ms=int(settings.session_timeout_s * 1000),
         )
         consumer.subscribe(list(readers))
+        names_in = lru_cache(1)(Names)
         async with cluster.producer() as producer, consumer:
             while True:
                 parcels: Parcels = {}
-                fetched, names = (
-                    await consumer.getmany(timeout_ms=1000, max_records=100),
-                    Names(self._engine.policy),
-                )
+                fetched = await consumer.getmany(timeout_ms=1000, max_records=100)
+                names = names_in(self._engine.policy)
                 for record in (record for records in fetched.values() for record in records):
                     self._convert(record, readers[record.topic], names, parcels)
                     await asyncio.sleep(0)  # answers go first

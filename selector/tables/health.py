@@ -59,13 +59,13 @@ class Health:
             self.unheard_since_s = now_s
         elif now_s >= self.unheard_since_s + patience_s:
             self.silent_probes += 1
-        if self.is_half_open(now_s):
+        if (self.throttle.repeats or self.outage.repeats) and self.is_half_open(now_s):
             self.probed_s = now_s
 
     def report(self, status: Status, at_s: float, hint_s: float | None) -> None:
         """Cooldowns count from `at_s`, the event's own time. `hint_s` is the provider's Retry-After."""
         self.outcomes[status] = self.outcomes.get(status, 0) + 1
-        self.hear(answered=status != "cancelled")
+        self.hear(status != "cancelled")
         if status == "ok":
             self._succeed(at_s)
         elif status in THROTTLES:
@@ -81,7 +81,8 @@ class Health:
             self.unheard_since_s, self.silent_probes = inf, 0
 
     def _succeed(self, at_s: float) -> None:
-        self.succeeded_s = max(self.succeeded_s, at_s)
+        if at_s > self.succeeded_s:
+            self.succeeded_s = at_s
         self._error_rate *= 1 - _ERROR_RATE_STEP
         if at_s >= self._error_s:
             self.failures = 0

@@ -5,9 +5,10 @@ effects, samples wait in plain lists and are folded in by a rule that depends on
 """
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from operator import attrgetter
 
 from fastdigest import TDigest, merge_all
 
@@ -55,13 +56,15 @@ class Series:
         self._merged: TDigest | None = None
 
     def fold(self) -> None:
+        folded, newest_s = 0, 0.0
         for piece in self.slices.values():
             if piece.waiting:
                 piece.digest.batch_update(piece.waiting)
                 piece.waiting = []
-        self.folded = sum(piece.digest.n_values for piece in self.slices.values())
-        self.newest_s = max((piece.newest_s for piece in self.slices.values()), default=0.0)
-        self.waiting = 0
+            folded += piece.digest.n_values
+            if piece.newest_s > newest_s:
+                newest_s = piece.newest_s
+        self.folded, self.newest_s, self.waiting = folded, newest_s, 0
         self._merged = None
         for reader in self.readers:
             reader.clear()
@@ -85,7 +88,8 @@ class Percentiles(dict[tuple[str, int], float | None]):
     def __init__(self, table: "LatencyTable", model: str, match: dict[str, str | None]) -> None:
         self._table = table
         self._model = model
-        self._match = match
+        self._fields = attrgetter("model", *match)
+        self._wanted = (model, *match.values()) if match else model
         self.fallback: Percentiles | None = None
 
     def __missing__(self, key: tuple[str, int]) -> float | None:
@@ -94,8 +98,8 @@ class Percentiles(dict[tuple[str, int], float | None]):
             value = self["tpot", percentile]
             if value is None:
                 value = self["ttft", percentile]
-        elif self.is_measured(metric):
-            digest = _merge(series.merged() for series in self._own(metric))
+        elif self._are_enough(own := self._own(metric)):
+            digest = _merge([series.merged() for series in own])
             value = digest.percentile(percentile)
         else:
             value = None if self.fallback is None else self.fallback[key]
@@ -104,20 +108,22 @@ class Percentiles(dict[tuple[str, int], float | None]):
 
     def is_measured(self, metric: str) -> bool:
         """Whether the view has enough samples without its fallback."""
-        return sum(series.folded for series in self._own(metric)) >= self._table.settings.min_samples
+        return self._are_enough(self._own(metric))
+
+    def _are_enough(self, own: list[Series]) -> bool:
+        return sum([series.folded for series in own]) >= self._table.settings.min_samples
 
     def samples(self, metric: str) -> tuple[int, float]:
         """How many samples stand behind the metric, and the time of the newest."""
         if self.fallback is not None and not self.is_measured(metric):
             return self.fallback.samples(metric)
-        own = list(self._own(metric))
+        own = self._own(metric)
         return sum(s.folded + s.waiting for s in own), max((s.newest_s for s in own), default=0.0)
 
-    def _own(self, metric: str) -> Iterator[Series]:
-        position = METRICS.index(metric)
-        for target, series in self._table.by_model.get(self._model, {}).items():
-            if all(getattr(target, name) == value for name, value in self._match.items()):
-                yield series[position]
+    def _own(self, metric: str) -> list[Series]:
+        position, wanted = METRICS.index(metric), self._wanted
+        by_target = self._table.by_model.get(self._model, {})
+        return [series[position] for target, series in by_target.items() if self._fields(target) == wanted]
 
 
 class LatencyTable:
@@ -149,14 +155,14 @@ class LatencyTable:
         for readers in self._readers.values():
             readers.clear()
 
-    def add(self, target: Target, values_ms: Iterable[float | None], at_s: float, now_s: float) -> None:
+    def add(self, target: Target, values_ms: Sequence[float | None], at_s: float, now_s: float) -> None:
         """Add one call's values, in the order of METRICS. They age from `at_s`."""
         window_s = self.settings.window_s
         if at_s + window_s <= now_s:
             return
         key = (self.run_id, int(at_s * SLICES_PER_WINDOW / window_s))
-        for series, value_ms in zip(self._series(target), values_ms, strict=True):
-            if value_ms is None:
+        for position, series in enumerate(self._series(target)):
+            if (value_ms := values_ms[position]) is None:
                 continue
             piece = series.slices.get(key) or self._insert(series, key, Slice(at_s))
             piece.waiting.append(value_ms)

@@ -36,7 +36,7 @@ class Finished(NamedTuple):
 
 
 def lease_key(request_id: str, attempt: int | None = 0) -> str:
-    return f"{attempt or 0}:{request_id}"
+    return f"{attempt}:{request_id}" if attempt else "0:" + request_id
 
 
 class LeaseTable:

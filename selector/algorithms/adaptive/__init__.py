@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
-from operator import itemgetter
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 from pydantic import Field
 
@@ -19,6 +18,7 @@ _CROWDING = 0.02
 # A loser is measured again after between these times: the likelier a probe is to miss, the later.
 _PROBE_S = (10.0, 80.0)
 _PROBE_S_PER_RISK = 300.0
+_MAX_POOLS = 32  # of one route
 _Target = Annotated[float, Field(ge=1, le=3_600_000)]
 # risk, latency to rank by, predicted TTFT, position in the pool, seat
 Row = tuple[float, float, float | None, int, Seat]
@@ -37,26 +37,35 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
     default_probe_rate = 0.04
     estimator_kind = Forecasts
 
+    def __init__(self, settings: AdaptiveSettings) -> None:
+        super().__init__(settings)
+        self._target = f"{settings.ttft_target_ms:g} ms"
+        self._by_quality: dict[tuple[Option, ...], list[float]] = {}  # by pool, its part of the values
+
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         forecasts = cast(Forecasts, query.estimators[Forecasts.__name__])
-        rows, stalest = self._predict(pool, query, forecasts)
+        rows, least_risk, stalest = self._predict(pool, query, forecasts)
         values = self._values(pool, query)
-        bar = min(rows, key=itemgetter(0))[0] + self.settings.risk_tolerance
+        bar, top = least_risk + self.settings.risk_tolerance, values.index(max(values))
         # The likely by value and then by latency; after them the rest, by risk.
         rows.sort(key=lambda row: (-1 - values[row[3]], row[1]) if row[0] <= bar else (row[0], row[1]))
-        best: dict[int, Row] = {}
-        for row in rows:
-            best.setdefault(row[3], row)
-        scores = {
-            pool[i].label: 0.5 + values[i] / 2 if row[0] <= bar else (1 - row[0]) / 2
-            for i, row in best.items()
-        }
         first = rows[0]
-        ranking = Ranking([pool[i] for i in best], scores, *self._explain(pool, best, values, bar))
-        ranking.favoured = [row[4] for row in rows if row[3] == first[3] and row[0] <= bar]
+        best: dict[int, Row] = {}
+        order, scores, favoured = [], {}, []
+        for row in rows:
+            risk, _, _, position, seat = row
+            if position not in best:
+                best[position], option = row, pool[position]
+                order.append(option)
+                scores[option.label] = 0.5 + values[position] / 2 if risk <= bar else (1 - risk) / 2
+            if position == first[3] and risk <= bar:
+                favoured.append(seat)
+        reason, message = self._explain(pool, best, values, top, bar)
+        ranking = Ranking(order, scores, reason, message)
+        ranking.favoured = favoured
         ranking.probe = None if stalest is None or stalest[1] is first[4] else stalest
-        if ranking.probe is None and values[first[3]] < max(values):
-            ranking.probe = self._stretch(pool, best[values.index(max(values))], bar, query, forecasts)
+        if ranking.probe is None and values[first[3]] < values[top]:
+            ranking.probe = self._stretch(pool, best[top], bar, query, forecasts)
         ranking.plans_probes = True
         shown = best.values() if query.request.explain or query.request.preview else (first,)
         ranking.predictions = {pool[row[3]].label: _prediction(row, forecasts) for row in shown}
@@ -64,14 +73,15 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
 
     def _predict(
         self, pool: Sequence[Option], query: Query, forecasts: Forecasts
-    ) -> tuple[list[Row], tuple[Option, Seat] | None]:
-        """A row for each seat, and the seat that has waited longest for a probe."""
+    ) -> tuple[list[Row], float, tuple[Option, Seat] | None]:
+        """A row for each seat, the least risk of any, and the seat that has waited longest for a probe."""
         target_s, tpot_target_ms, now_s = (
             self.settings.ttft_target_ms / 1000,
             self.settings.tpot_target_ms,
             query.now_s,
         )
         size, rows, stalest, latest_s = prompt_size(query.input_tokens), [], None, 0.0
+        least_risk = inf
         for position, option in enumerate(pool):
             for seat in option.seats:
                 state = seat.state
@@ -82,6 +92,8 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                     risk += (1 - risk) * forecast.tpot_risk(tpot_target_ms)
                 latency_s = (ttft_s or target_s / 4) * (1 + _CROWDING * ahead)
                 rows.append((risk, latency_s, ttft_s, position, seat))
+                if risk < least_risk:
+                    least_risk = risk
                 if (idle_s := now_s - forecast.sent_s) > _PROBE_S[0] or forecast.promising:
                     late_s = (
                         inf
@@ -91,7 +103,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                     # A probe into a queue that we know of would teach nothing.
                     if late_s > latest_s and ahead < forecast.slots.points[3] and state.spec.weight:
                         stalest, latest_s = (option, seat), late_s
-        return rows, stalest
+        return rows, least_risk, stalest
 
     def _stretch(
         self, pool: Sequence[Option], row: Row, bar: float, query: Query, forecasts: Forecasts
@@ -106,27 +118,34 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
 
     def _values(self, pool: Sequence[Option], query: Query) -> list[float]:
         """Quality and cost as one number in 0..1. A factor that is unknown for any candidate is left out."""
-        settings, values = self.settings, [0.0] * len(pool)
-        factors = (
-            (settings.quality_weight, [o.quality for o in pool], 1),
-            (settings.cost_weight, query.costs(pool), -1),
-        )
-        for weight, column, sign in factors:
-            if weight and None not in column:
-                known = cast("list[float]", column)
-                worst, best = (min(known), max(known))[::sign]
-                if best != worst:
-                    slope = weight / (settings.quality_weight + settings.cost_weight) / (best - worst)
-                    values = [
-                        total + (value - worst) * slope for total, value in zip(values, known, strict=True)
-                    ]
-        return [(value * 1e9 + 0.5) // 1 / 1e9 for value in values]
+        if (values := self._by_quality.get(key := tuple(pool))) is None:
+            if len(self._by_quality) >= _MAX_POOLS:
+                self._by_quality.clear()
+            qualities = [option.quality for option in pool]
+            worst, slope = self._line(qualities, self.settings.quality_weight, 1)
+            values = [((quality or 0.0) - worst) * slope for quality in qualities]
+            self._by_quality[key] = values
+        costs = query.costs(pool)
+        worst, slope = self._line(costs, self.settings.cost_weight, -1)
+        return [
+            ((values[i] + ((cost or 0.0) - worst) * slope) * 1e9 + 0.5) // 1 / 1e9
+            for i, cost in enumerate(costs)
+        ]
+
+    def _line(self, column: list[Any], weight: float, sign: int) -> tuple[float, float]:
+        """The worst value, and what each unit away from it is worth."""
+        if not weight or None in column:
+            return 0.0, 0.0
+        known = sorted(column)  # quicker than min and max
+        worst, best = (known[0], known[-1]) if sign > 0 else (known[-1], known[0])
+        share = weight / (self.settings.quality_weight + self.settings.cost_weight)
+        return worst, share / (best - worst) if best != worst else 0.0
 
     def _explain(
-        self, pool: Sequence[Option], best: dict[int, Row], values: list[float], bar: float
+        self, pool: Sequence[Option], best: dict[int, Row], values: list[float], top: int, bar: float
     ) -> tuple[str, str]:
         risk, _, ttft_s, position, seat = next(iter(best.values()))
-        label, target = pool[position].label, f"{self.settings.ttft_target_ms:g} ms"
+        label, target = pool[position].label, self._target
         if ttft_s is None:
             return (
                 "unmeasured",
@@ -137,15 +156,16 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                 "least_risk",
                 f"No candidate is safe to start within {target}; {label} has the best chance.",
             )
-        top = values.index(max(values))
         if values[top] > values[position]:
             passed_over = f"{pool[top].label} is better value but has a {best[top][0]:.0%} risk"
             return (
                 "likely_in_time",
                 f"{label} is likely to start within {target}; {passed_over} of a miss or a failure.",
             )
-        rivals = sum(values[i] == values[position] and row[0] <= bar for i, row in best.items())
-        merit = "is predicted to be the quickest" if rivals > 1 else "is the best value"
+        has_rival = values.count(values[position]) > 1 and any(
+            i != position and values[i] == values[position] and row[0] <= bar for i, row in best.items()
+        )
+        merit = "is predicted to be the quickest" if has_rival else "is the best value"
         return "likely_in_time", f"{label} {merit} of the candidates likely to start within {target}."
 
 

@@ -62,7 +62,8 @@ class Forecast:
             safe *= 1 - risk
         if self._errors:
             safe *= 1 - self._error_rate(now_s)
-        safe *= 1 - self.trouble.risk(now_s)
+        if self.trouble.is_suspected:
+            safe *= 1 - self.trouble.risk(now_s)
         return base_s + wait_s if speed.samples else None, 1 - safe
 
     def tpot_risk(self, target_ms: float) -> float:
@@ -82,8 +83,9 @@ class Forecast:
     def describe(self, ahead: int, input_tokens: int, output_budget: int, sent_s: float) -> Call:
         size = prompt_size(input_tokens)
         base_s = self.speed.base_s(size) if self.speed.samples else 1.0
-        slow_s = max(2.5 * base_s, base_s + 1.0)
-        _, queue_risk = self.slots.queueing(ahead, self.hold_s or _GUESSED_HOLD_S, slow_s - base_s)
+        slow_s, queue_risk = max(2.5 * base_s, base_s + 1.0), 0.0
+        if ahead >= self.slots.points[0]:
+            _, queue_risk = self.slots.queueing(ahead, self.hold_s or _GUESSED_HOLD_S, slow_s - base_s)
         tail = self.speed.tail(log(slow_s / base_s))
         return Call(sent_s, ahead, size, output_budget, slow_s, queue_risk + tail)
 

@@ -85,10 +85,10 @@ class SlotBelief:
     def queueing(self, ahead: int, hold_s: float, slack_s: float) -> tuple[float, float]:
         """The expected wait, and the probability that it is longer than `slack_s`."""
         wait_s = risk = 0.0
-        for slots, share in zip(self.points, _SHARES, strict=True):
+        for position, slots in enumerate(self.points):
             if ahead < slots:
                 break
-            departures, gap_s = ahead + 1 - slots, hold_s / slots
+            share, departures, gap_s = _SHARES[position], ahead + 1 - slots, hold_s / slots
             wait_s += share * departures * gap_s
             risk += share * _longer_than(departures, slack_s / gap_s if gap_s else inf)
         return wait_s, risk
@@ -98,5 +98,5 @@ def _longer_than(departures: float, gaps: float) -> float:
     """The tail of an Erlang wait, by Wilson and Hilferty's cube root and a logistic for the normal curve."""
     if gaps <= 0:
         return 1.0
-    z: float = ((gaps / departures) ** (1 / 3) - 1 + 1 / (9 * departures)) * 3 * sqrt(departures)
-    return 1 / (1 + exp(min(50.0, max(-50.0, 1.7 * z))))
+    z: float = 1.7 * (((gaps / departures) ** (1 / 3) - 1 + 1 / (9 * departures)) * 3 * sqrt(departures))
+    return 1 / (1 + exp(50.0 if z > 50.0 else -50.0 if z < -50.0 else z))

@@ -50,9 +50,10 @@ class Speed:
 
     def tail(self, headroom: float) -> float:
         """The probability of a residual above `headroom`: the share seen, steadied by a smooth guess."""
-        seen = self.residuals.sorted
-        guess = 1 / (1 + exp(min(50.0, max(-50.0, 1.4 * headroom / self.spread))))
-        return (len(seen) - bisect_right(seen, headroom) + 3 * guess) / (len(seen) + 3)
+        seen, z = self.residuals.sorted, 1.4 * headroom / self.spread
+        guess = 1 / (1 + exp(50.0 if z > 50.0 else -50.0 if z < -50.0 else z))  # min and max cost far more
+        count = len(seen)
+        return (count - bisect_right(seen, headroom) + 3 * guess) / (count + 3)
 
     def learn(self, ttft_s: float, size: float, unqueued: float) -> bool:
         """Weighs the call by the probability that it did not queue. Returns whether the level jumped."""

@@ -6,6 +6,7 @@ well during it is no comfort.
 """
 
 from math import exp
+from operator import itemgetter
 
 _USUAL = 0.004  # the probability of an incident when nothing is known
 _FADE_S = 40.0
@@ -19,6 +20,7 @@ class Trouble:
         self._calls: dict[tuple[float, str], tuple[bool, float]] = {}
         self._odds = _USUAL
         self._as_of_s = 0.0
+        self.is_suspected = False  # unless it is, `risk` is 0
 
     def note(self, sent_s: float, key: str, surprise: bool, expected: float) -> None:
         """A later note on the same call replaces the earlier: an overdue call may yet end well."""
@@ -26,8 +28,8 @@ class Trouble:
         calls[sent_s, key] = surprise, min(expected, _SURPRISE_IN_INCIDENT)
         if len(calls) > _REMEMBERED:
             del calls[min(calls)]
-        self._odds, self._as_of_s = _USUAL, 0.0
-        if not any(surprised for surprised, _ in calls.values()):
+        self._odds, self._as_of_s, self.is_suspected = _USUAL, 0.0, False
+        if not any(map(itemgetter(0), calls.values())):
             return
         for (at_s, _), (surprised, anyway) in sorted(calls.items()):
             # An incident can also begin between two calls that were sent at the same instant.
@@ -37,6 +39,7 @@ class Trouble:
             else:
                 during, otherwise = before * (1 - _SURPRISE_IN_INCIDENT), (1 - before) * (1 - anyway)
             self._odds, self._as_of_s = during / (during + otherwise), at_s
+        self.is_suspected = self._odds > _USUAL
 
     def probability(self, now_s: float) -> float:
         if self._odds <= _USUAL:
@@ -44,4 +47,4 @@ class Trouble:
         return _USUAL + (self._odds - _USUAL) * exp(min(0.0, self._as_of_s - now_s) / _FADE_S)
 
     def risk(self, now_s: float) -> float:
-        return 0.0 if self._odds <= _USUAL else (self.probability(now_s) - _USUAL) * _SURPRISE_IN_INCIDENT
+        return (self.probability(now_s) - _USUAL) * _SURPRISE_IN_INCIDENT

@@ -6,7 +6,7 @@ from selector.algorithms.base import BaseRanker, Ranking
 from selector.algorithms.multi_factor.factors import FactorReader
 from selector.algorithms.multi_factor.lexicographic import rank_lexicographic
 from selector.algorithms.multi_factor.settings import MultiFactorSettings
-from selector.algorithms.multi_factor.weighted import rank_weighted
+from selector.algorithms.multi_factor.weighted import Weighted
 from selector.config.section import KeyPath
 from selector.policy import Gates
 from selector.query import Option, Query
@@ -19,17 +19,15 @@ class MultiFactor(BaseRanker[MultiFactorSettings]):
     def __init__(self, settings: MultiFactorSettings) -> None:
         super().__init__(settings)
         self._priorities = settings.objective.priorities
-        self._shares = settings.shares()
+        shares = settings.shares()
         self._factors = FactorReader(settings.latency_metric or TPOT_THEN_TTFT, settings.latency_percentile)
-        self._by_ratio = settings.normalization == "ratio"
+        self._weighted = Weighted(shares, self._factors, settings.normalization == "ratio")
         self.quality = quality = settings.quality
         self.on_no_candidates = settings.on_no_candidates
         self.expected_output_tokens = settings.expected_output_tokens
         self.ttft_percentile = self.tpot_percentile = settings.latency_percentile
 
-        self._objective = objective = {
-            priority.factor for priority in self._priorities
-        } or self._shares.keys()
+        self._objective = objective = {priority.factor for priority in self._priorities} or shares.keys()
         gates = Gates(
             min_score=quality.min_score if quality else None,
             needs_evidence=quality is not None and quality.on_missing == "exclude" and "quality" in objective,
@@ -47,4 +45,4 @@ class MultiFactor(BaseRanker[MultiFactorSettings]):
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         if self._priorities:
             return rank_lexicographic(pool, query, self._priorities, self._factors)
-        return rank_weighted(pool, query, self._shares, self._factors, self._by_ratio)
+        return self._weighted.rank(pool, query)

@@ -1,6 +1,7 @@
 """The weighted objective: a weighted mean of each candidate's known, normalised factors."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from selector.algorithms.base import Ranking
@@ -15,71 +16,123 @@ from selector.query import Option, Query
 
 # Adding and taking away this rounds a float to a whole number, in a fraction of the time that `round` takes.
 _WHOLE = 1.5 * 2**52
-# A factor gives base + (value - worst) * slope: (factor, values, base, worst, slope).
-Line = tuple[str, Column, float, float, float]
+_MAX_POOLS = 32  # of one route
+# These change with the policy or a digest, not with the request. They come first in the sum.
+_STEADY = ("quality", "latency")
+# A factor gives base + (value - worst) * slope: (factor, values as read, as scaled, base, worst, slope).
+Line = tuple[str, Column, Column, float, float, float]
 
 
-def rank_weighted(
-    pool: Sequence[Option], query: Query, shares: Mapping[str, float], factors: FactorReader, by_ratio: bool
-) -> Ranking:
-    positions = range(len(pool))
-    sums = [0.0] * len(pool)
+@dataclass(slots=True)
+class _Sheet:
+    """The sum so far for each option of a pool, and the factors that went into it."""
+
+    sums: list[float]
+    lines: list[Line]
+    # The share of the weights that each option has values for. None while all have all.
     known_shares: list[float] | None = None
-    columns = {}
-    lines: list[Line] = []
-    for factor, share in shares.items():
-        column: list[Any] = factors.column(factor, pool, query)
-        known = column
-        if None in column:
-            before = known_shares or [1.0] * len(pool)
-            known_shares = [before[i] - share if column[i] is None else before[i] for i in positions]
+    costs: tuple[Column, float | None] | None = None  # and the lowest of them
+
+    def add(self, factor: str, share: float, column: list[Any], by_ratio: bool) -> None:
+        known = scaled = column
+        if factor != "load" and None in column:
+            self.known_shares = _less(self.known_shares, column, share)
             if not (known := [value for value in column if value is not None]):
-                continue
+                return
         known = sorted(known)  # quicker than min and max
         low, high = known[0], known[-1]
-        columns[factor] = column
+        if factor == "cost":
+            self.costs = column, low
         if factor in ALREADY_SCALED:
             base, worst, slope = 0.0, 0.0, share
         elif by_ratio:
-            column, base, worst, slope = _ratios(factor, column, low, high), 0.0, 0.0, share
+            scaled, base, worst, slope = _ratios(factor, column, low, high), 0.0, 0.0, share
         elif high - low < 1e-300:
             base, worst, slope = share / 2, low, 0.0
         elif factor in HIGHER_IS_BETTER:
             base, worst, slope = 0.0, low, share / (high - low)
         else:
             base, worst, slope = 0.0, high, share / (low - high)
-        lines.append((factor, column, base, worst, slope))
-        for position in positions:
-            if (value := column[position]) is not None:
+        self.lines.append((factor, column, scaled, base, worst, slope))
+        sums = self.sums
+        for position, value in enumerate(scaled):
+            if value is not None:
                 sums[position] += base + (value - worst) * slope
 
-    if known_shares is not None:
-        sums = [sums[i] / known_shares[i] if known_shares[i] > 1e-12 else 0.0 for i in positions]
-    # Twelve decimals, so that scores which are equal on paper tie in floating point too.
-    values = [(total * 1e12 + _WHOLE - _WHOLE) / 1e12 for total in sums]
-    ranked = sorted(positions, key=values.__getitem__, reverse=True)
-    if "quality" in columns and len(pool) > 1 and values[ranked[0]] == values[ranked[1]]:
+    def contributions(self, position: int) -> dict[str, float]:
+        given, scale = {}, 1e4
+        if self.known_shares:
+            scale = 1e4 / share if (share := self.known_shares[position]) > 1e-12 else 0.0
+        for factor, _, scaled, base, worst, slope in self.lines:
+            if (value := scaled[position]) is not None:
+                given[factor] = ((base + (value - worst) * slope) * scale + _WHOLE - _WHOLE) / 1e4
+        return given
+
+
+class Weighted:
+    def __init__(self, shares: Mapping[str, float], factors: FactorReader, by_ratio: bool) -> None:
+        self._steady = [each for each in shares.items() if each[0] in _STEADY]
+        self._changing = [each for each in shares.items() if each[0] not in _STEADY]
+        self._reads_latency = "latency" in shares
+        self._factors = factors
+        self._by_ratio = by_ratio
+        # By pool: the steady factors' sheet, and the latencies that it holds for.
+        self._begun: dict[tuple[Option, ...], tuple[_Sheet, Column]] = {}
+
+    def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
+        sheet = self._begin(pool, query)
+        for factor, share in self._changing:
+            sheet.add(factor, share, self._factors.column(factor, pool, query), self._by_ratio)
+        values = sheet.sums if sheet.known_shares is None else _means(sheet.sums, sheet.known_shares)
+        scores, positions = {}, range(len(pool))
+        for i in positions:
+            # Twelve decimals, so that scores which are equal on paper tie in floating point too.
+            scores[pool[i].label] = values[i] = (values[i] * 1e12 + _WHOLE - _WHOLE) / 1e12
+        ranked = [*positions]
+        ranked.sort(key=values.__getitem__, reverse=True)
+        if len(pool) > 1 and values[ranked[0]] == values[ranked[1]]:
+            _break_tie(pool, ranked, values, sheet)
+
+        # What each factor gave the winner and the runner-up or, when asked, everyone.
+        contributions = {}
+        for i in ranked if query.request.explain or query.request.preview else ranked[:2]:
+            contributions[pool[i].label] = sheet.contributions(i)
+        order = [pool[i] for i in ranked]
+        about = _about_the_cheapest(pool, sheet, ranked[0], query)
+        ranking = Ranking(
+            order, scores, "weighted_score", f"{order[0].label} has the highest weighted score{about}."
+        )
+        ranking.contributions = contributions
+        return ranking
+
+    def _begin(self, pool: Sequence[Option], query: Query) -> _Sheet:
+        """A new sheet with the steady factors on it, which are worked out only when a latency has moved."""
+        latencies = self._factors.column("latency", pool, query) if self._reads_latency else []
+        sheet, held_for = self._begun.get(key := tuple(pool), (None, None))
+        if sheet is None or held_for != latencies:
+            sheet = _Sheet([0.0] * len(pool), [])
+            for factor, share in self._steady:
+                column = latencies if factor == "latency" else self._factors.column(factor, pool, query)
+                sheet.add(factor, share, column, self._by_ratio)
+            if len(self._begun) >= _MAX_POOLS:
+                self._begun.clear()
+            self._begun[key] = sheet, latencies
+        return _Sheet(sheet.sums.copy(), sheet.lines.copy(), sheet.known_shares)
+
+
+def _less(known_shares: list[float] | None, column: Column, share: float) -> list[float]:
+    before = known_shares or [1.0] * len(column)
+    return [before[i] - share if value is None else before[i] for i, value in enumerate(column)]
+
+
+def _means(sums: list[float], known_shares: list[float]) -> list[float]:
+    return [sums[i] / share if share > 1e-12 else 0.0 for i, share in enumerate(known_shares)]
+
+
+def _break_tie(pool: Sequence[Option], ranked: list[int], values: list[float], sheet: _Sheet) -> None:
+    if any(line[0] == "quality" for line in sheet.lines):
         leader = best_covered([pool[i] for i in ranked if values[i] == values[ranked[0]]])
         ranked.sort(key=lambda i: pool[i] is not leader)
-    order, scores = [pool[i] for i in ranked], {pool[i].label: values[i] for i in positions}
-    about = _about_the_cheapest(pool, columns, ranked[0], query)
-    ranking = Ranking(
-        order, scores, "weighted_score", f"{order[0].label} has the highest weighted score{about}."
-    )
-    # What each factor gave the winner and the runner-up or, when asked, everyone.
-    ranking.contributions = {
-        pool[i].label: _contributions(lines, i, known_shares[i] if known_shares else 1.0)
-        for i in (ranked if query.request.explain or query.request.preview else ranked[:2])
-    }
-    return ranking
-
-
-def _contributions(lines: list[Line], position: int, known_share: float) -> dict[str, float]:
-    given, scale = {}, 1e4 / known_share if known_share > 1e-12 else 0.0
-    for factor, column, base, worst, slope in lines:
-        if (value := column[position]) is not None:
-            given[factor] = ((base + (value - worst) * slope) * scale + _WHOLE - _WHOLE) / 1e4
-    return given
 
 
 def _ratios(factor: str, column: Column, low: float, high: float) -> Column:
@@ -95,20 +148,19 @@ def _ratios(factor: str, column: Column, low: float, high: float) -> Column:
     return [None if v is None else 1.0 if v == low else (low + counted_in) / (v + counted_in) for v in column]
 
 
-def _about_the_cheapest(
-    pool: Sequence[Option], columns: Mapping[str, Column], best: int, query: Query
-) -> str:
-    costs: list[Any] = columns.get("cost") or query.costs(pool)
-    if (ours := costs[best]) is None:
+def _about_the_cheapest(pool: Sequence[Option], sheet: _Sheet, best: int, query: Query) -> str:
+    if sheet.costs is None:
+        costs = query.costs(pool)
+        lowest = min([cost for cost in costs if cost is not None], default=None)
+    else:
+        costs, lowest = sheet.costs
+    if costs[best] is None or costs[best] == lowest:
         return ""
-    lowest = min([cost for cost in costs if cost is not None])
-    if lowest == ours:
-        return ""
-    cheapest, behind = costs.index(lowest), []
-    for factor, column in columns.items():
-        theirs, winners = column[cheapest], column[best]
+    rival, behind = costs.index(lowest), []
+    for factor, column, _, _, _, _ in sheet.lines:
+        theirs, winners = column[rival], column[best]
         if theirs is None or winners is None or theirs == winners:
             continue
         if (theirs < winners) == (factor in HIGHER_IS_BETTER):
             behind.append(factor)
-    return f"; {pool[cheapest].label} is cheaper but {'behind on ' + ' and '.join(behind) if behind else 'no higher'}"
+    return f"; {pool[rival].label} is cheaper but {'behind on ' + ' and '.join(behind) if behind else 'no higher'}"
