@@ -29,7 +29,9 @@ from streams.settings import WorkerSettings
 log = logging.getLogger(__name__)
 
 RECORDS_PER_TURN = 512
-_PAUSE_ABOVE_RECORDS = 4096
+_PAUSE_ABOVE_RECORDS = 1024
+# A fetch or a write takes about this many passes of the loop between one wait for the network and the next.
+_PASSES_PER_TURN = 12
 Offsets = dict[TopicPartition, int]
 
 
@@ -267,6 +269,10 @@ class Consumer(faust_consumer.Consumer):  # type: ignore[misc]
                     for tp in waiting:
                         del backlog[tp][:share]
                     await self._deliver(taken)
+            if any(backlog.values()):
+                # Otherwise each of those passes would wait behind a whole batch.
+                for _ in range(_PASSES_PER_TURN):
+                    await asyncio.sleep(0)
 
     async def _deliver(self, taken: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         ends = {tp: records[-1].offset + 1 for tp, records in taken.items()}
