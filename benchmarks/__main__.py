@@ -4,13 +4,16 @@ from contextlib import ExitStack
 import click
 import psutil
 
-from benchmarks import core, faults, kafka, routing, selectors
+from benchmarks import core, faults, growth, kafka, routing, selectors
 from tests.broker import real_broker
 
 IN_PROCESS = {
     "core": core.core,
     "adaptive": core.adaptive,
     "litellm": core.litellm,
+    "floor": core.floor,
+    "growth": growth.growth,
+    "start": core.start,
     "files": core.files,
     "memory": core.memory,
     "routing": routing.routing,
@@ -20,22 +23,35 @@ IN_PROCESS = {
 ON_KAFKA = {
     "throughput": kafka.throughput,
     "latency": kafka.latency,
+    "trickle": kafka.trickle,
+    "leases": kafka.leases,
     "checkpoints": kafka.checkpoints,
     "watched": kafka.watched,
     "backlog": kafka.backlog,
     "soak": faults.soak,
 }
+WITH_TARGETS = (
+    "litellm",
+    "floor",
+    "adaptive",
+    "growth",
+    "start",
+    "throughput",
+    "latency",
+    "backlog",
+    "leases",
+)
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice([*IN_PROCESS, *ON_KAFKA]))
+@click.argument("names", nargs=-1, type=click.Choice([*IN_PROCESS, *ON_KAFKA, "all"]))
 @click.option("--runs", default=5, show_default=True, help="Figures are the median and range of this many.")
 def main(names, runs):
-    """Run the named benchmarks, or all. Those on Kafka start a broker of their own on loopback."""
+    """Run the named benchmarks, or else those with a target. Those on Kafka start a broker of their own on loopback."""
     print(f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     with ExitStack() as stack:
         broker = None
-        for name in names or [*IN_PROCESS, *ON_KAFKA]:
+        for name in [*IN_PROCESS, *ON_KAFKA] if "all" in names else names or WITH_TARGETS:
             if name in IN_PROCESS:
                 IN_PROCESS[name](runs)
                 continue

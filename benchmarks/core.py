@@ -1,45 +1,81 @@
 """The engine alone: request bytes in, decision bytes out, lease taken."""
 
 import asyncio
+import itertools
 import os
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
+from timeit import timeit
 
 import orjson
 import psutil
 import yaml
 
 from benchmarks import workload
-from benchmarks.workload import ratio, spread
+from benchmarks.workload import spread, times, verdict
 from selector import Completion, Engine, Request, parse_event
 from selector.events import REPORTS, REQUESTS
 from tests.builders import PROTECTED, policy_of, public_data
 from tests.rig import SELECTOR, selector
 
 
-def cost_us(config, count=20_000, open_leases=100):
-    """Microseconds a decision and a completion, in turns of 50 each, with every model measured."""
+def costs_us(config, count=20_000, open_leases=100, request=workload.request):
+    """Yields the microseconds of a decision and of a completion over each further `count` calls.
+
+    They come in turns of 50 each, with every model measured.
+    """
     engine, candidates = Engine(policy_of(config)), len(config["providers"]["models"])
-    now, deciding_s, learning_s = 1000.0, 0.0, 0.0
+    now = 1000.0
     for n in range(-500 * candidates, 0):
         engine.observe(parse_event(workload.completion(n, candidates), REPORTS, Completion), now)
-    for n in range(open_leases):
-        engine.route(Request(request_id=f"open-{n}"), now)
-    for first in range(0, count, 50):
-        requests = [workload.request(n) for n in range(first, first + 50)]
-        completions = [workload.completion(n, candidates) for n in range(first, first + 50)]
-        now += 0.005
-        began_s = time.perf_counter()
-        for data in requests:
-            orjson.dumps(engine.route(parse_event(data, REQUESTS, Request), now))
-        decided_s = time.perf_counter()
-        for data in completions:
-            engine.observe(parse_event(data, REPORTS, Completion), now)
-        deciding_s += decided_s - began_s
-        learning_s += time.perf_counter() - decided_s
-    return deciding_s / count * 1e6, learning_s / count * 1e6
+    for n in range(-open_leases, 0):
+        engine.route(parse_event(request(n - 10**9), REQUESTS, Request), now)
+    for start in itertools.count(0, count):
+        deciding_s = learning_s = 0.0
+        for first in range(start, start + count, 50):
+            requests = [request(n) for n in range(first, first + 50)]
+            completions = [workload.completion(n, candidates) for n in range(first, first + 50)]
+            now += 0.005
+            began_s = time.perf_counter()
+            for data in requests:
+                orjson.dumps(engine.route(parse_event(data, REQUESTS, Request), now))
+            decided_s = time.perf_counter()
+            assert len(engine.tables.leases.open) == open_leases + 50, "a request got no model"
+            for data in completions:
+                engine.observe(parse_event(data, REPORTS, Completion), now)
+            deciding_s += decided_s - began_s
+            learning_s += time.perf_counter() - decided_s
+        yield deciding_s / count * 1e6, learning_s / count * 1e6
+
+
+def cost_us(config):
+    return next(costs_us(config))
+
+
+def floor(runs):
+    """What the libraries alone cost, with no engine between them."""
+    requests = [workload.request(n) for n in range(20_000)]
+    engine = Engine(policy_of(workload.config()))
+    for n in range(80):
+        engine.observe(parse_event(workload.completion(n), REPORTS, Completion), 1000.0)
+    decision = engine.route(parse_event(requests[0], REQUESTS, Request), 1000.0)
+
+    def each_us(step):
+        return [timeit(step, number=20_000) / 20_000 * 1e6 for _ in range(runs)]
+
+    cycle = itertools.cycle(requests)
+    parsing = each_us(lambda: parse_event(next(cycle), REQUESTS, Request))
+    writing = each_us(lambda: orjson.dumps(decision))
+    print(f"Of a decision, us: parsing {spread(parsing, 1)}, serialising {spread(writing, 1)}")
+
+
+def start(runs):
+    took_s = [timeit(lambda: selector("--help", check=True), number=1) for _ in range(runs)]
+    print(f"selector --help, s: {spread(took_s, 2)}")
+    verdict("start", median(took_s), " s", at_most=0.3)
 
 
 def memory(runs):
@@ -64,23 +100,21 @@ def adaptive(runs):
         for _ in range(runs)
     ]
     ours, theirs = zip(*pairs, strict=True)
-    print(
-        f"adaptive, us a decision: {spread(ours, 1)}; multi_factor {spread(theirs, 1)}; {ratio(ours, theirs)}"
-    )
+    print(f"adaptive, us a decision: {spread(ours, 1)}; multi_factor {spread(theirs, 1)}")
+    verdict("adaptive against multi_factor", times(ours, theirs), at_most=2)
 
 
 def litellm(runs):
     if not os.environ.get("WITH_LITELLM"):
-        print("LiteLLM was left out: see benchmarks/litellm_peer.py, and set WITH_LITELLM=1.")
+        print("  NOT MEASURED against LiteLLM: see benchmarks/litellm_peer.py, and set WITH_LITELLM=1.")
         return
     from benchmarks.litellm_peer import select_us
 
     theirs, ours = zip(
         *((asyncio.run(select_us()), cost_us(workload.config())[0]) for _ in range(runs)), strict=True
     )
-    print(
-        f"LiteLLM's latency-based select, us: {spread(theirs)}; a decision of ours {spread(ours, 1)}; {ratio(theirs, ours)}"
-    )
+    print(f"LiteLLM's latency-based select, us: {spread(theirs)}; a decision of ours {spread(ours, 1)}")
+    verdict("in process, quicker than LiteLLM", times(theirs, ours), at_least=15)
 
 
 def files(runs):

@@ -1,5 +1,6 @@
 """One worker through real Kafka, with default settings, beside two echo loops."""
 
+import json
 import statistics
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import psutil
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from benchmarks import workload
-from benchmarks.workload import ratio, spread
+from benchmarks.workload import ratio, spread, times, verdict
 from tests.rig import Rig, until
 
 PARTITIONS = 4
@@ -88,10 +89,34 @@ def throughput(broker, runs):
     ours, memory, theirs = zip(
         *((*worker_rate(broker), faust_rate(broker)) for _ in range(runs)), strict=True
     )
-    print(
-        f"Decisions/s, one completion each: {spread(ours)}; plain Faust echo {spread(theirs)}; {ratio(ours, theirs)}"
-    )
+    print(f"Decisions/s, one completion each: {spread(ours)}; plain Faust echo {spread(theirs)}")
     print(f"Worker memory after that, MB: {spread(memory)}")
+    verdict("through Kafka, against Faust", times(ours, theirs), at_least=4.5)
+
+
+def _holding_mb(broker, count=100_000):
+    """The most resident memory seen while a worker takes that many leases, and checkpoints them all."""
+    with fresh_rig(broker) as rig:
+        _fill(rig, count, completions=False)
+        worker = rig.start()
+        process, sizes_mb, saved = psutil.Process(worker.process.pid), [], {}
+
+        def is_saved():
+            sizes_mb.append(process.memory_info().rss / 1e6)
+            for record in rig.poll("checkpoints"):
+                if record.key() == b"manifest":
+                    saved[record.partition()] = json.loads(record.value())["requests"]
+            return sum(saved.values()) == count
+
+        until(is_saved, 120)
+        assert worker.status()["leases"]["open"] == count
+        return max(sizes_mb)
+
+
+def leases(broker, runs):
+    sizes_mb = [_holding_mb(broker) for _ in range(runs)]
+    print(f"Peak memory of a worker with 100,000 open leases, MB: {spread(sizes_mb)}")
+    verdict("memory", statistics.median(sizes_mb), " MB", at_most=200)
 
 
 def checkpoints(broker, runs):
@@ -150,21 +175,31 @@ def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2, meanwhile=None):
     return cuts[49], cuts[98]
 
 
+def _against_echo(broker, runs, rate):
+    """Our p50 and p99, as multiples of the echo's."""
+    ours, theirs, ratios = [], [], []
+    for _ in range(runs):
+        with fresh_rig(broker) as rig:
+            rig.start()
+            ours.append(_round_trips_ms(rig, rate))
+        with fresh_rig(broker) as rig, echo(rig, "aiokafka"):
+            theirs.append(_round_trips_ms(rig, rate))
+    for name, a, b in zip(("p50", "p99"), zip(*ours, strict=True), zip(*theirs, strict=True), strict=True):
+        print(
+            f"Round trip {name} at {rate}/s, ms: {spread(a, 1)}; bare aiokafka echo {spread(b, 1)}; {ratio(a, b)}"
+        )
+        ratios.append(times(a, b))
+    return ratios
+
+
 def latency(broker, runs):
-    for rate in (200, 1000):
-        ours, theirs = [], []
-        for _ in range(runs):
-            with fresh_rig(broker) as rig:
-                rig.start()
-                ours.append(_round_trips_ms(rig, rate))
-            with fresh_rig(broker) as rig, echo(rig, "aiokafka"):
-                theirs.append(_round_trips_ms(rig, rate))
-        for name, a, b in zip(
-            ("p50", "p99"), zip(*ours, strict=True), zip(*theirs, strict=True), strict=True
-        ):
-            print(
-                f"Round trip {name} at {rate}/s, ms: {spread(a, 1)}; bare aiokafka echo {spread(b, 1)}; {ratio(a, b)}"
-            )
+    p50, p99 = _against_echo(broker, runs, 1000)
+    verdict("round trip p50, against the echo", p50, at_most=2)
+    verdict("round trip p99, against the echo", p99, at_most=3)
+
+
+def trickle(broker, runs):
+    _against_echo(broker, runs, 200)
 
 
 FLOOD = """
@@ -188,3 +223,4 @@ def backlog(broker, runs):
             flood.join()
             assert worker.status()["reports"]["unmatched"] == 50_000
     print(f"Round trip p99 at 100/s through a flood of 50,000 completions, ms: {spread(p99s_ms, 1)}")
+    verdict("round trip p99 in a flood", statistics.median(p99s_ms), " ms", at_most=100)

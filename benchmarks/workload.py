@@ -1,6 +1,7 @@
 """The policy and the events that every speed benchmark uses."""
 
 import statistics
+from math import inf
 
 from tests.builders import document, multi_factor
 
@@ -17,6 +18,27 @@ def config(candidates=8, algorithm=None):
         for n in range(candidates)
     }
     return document(models, algorithm or multi_factor(weights=WEIGHTS, latency_metric="ttft"))
+
+
+def config_with_routes(count):
+    """Copies of the one route, each with a rule on its own value of one metadata key."""
+    policy = config()
+    routing, names = policy["routing"], [f"r{n}" for n in range(count)]
+    signals = [{"name": name, "key": "team", "predicate": {"equals": name}} for name in names]
+    routing["signals"] = {"metadata": signals}
+    routing["decisions"] = [
+        routing["decisions"][0] | {"name": name, "rules": {"type": "metadata", "name": name}}
+        for name in names
+    ]
+    return policy
+
+
+def by_name(routes):
+    return lambda n: request(n).replace(b'"route": "r"', b'"route": "r%d"' % (n % routes))
+
+
+def by_rules(routes):
+    return lambda n: request(n).replace(b'"route": "r"', b'"metadata": {"team": "r%d"}' % (n % routes))
 
 
 def request(n):
@@ -38,5 +60,16 @@ def spread(values, digits=0):
     return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
+def times(ours, theirs):
+    return statistics.median(ours) / statistics.median(theirs)
+
+
 def ratio(ours, theirs):
-    return f"{statistics.median(ours) / statistics.median(theirs):.2f}x"
+    return f"{times(ours, theirs):.2f}x"
+
+
+def verdict(target, value, unit="x", at_least=0.0, at_most=inf):
+    bound = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+    print(
+        f"  {'PASS' if at_least <= value <= at_most else 'MISS'} {target}: {value:,.2f}{unit}, {bound}{unit}"
+    )
