@@ -137,13 +137,13 @@ class Pipeline:
         self, key: str, seat: Seat, query: Query, partition: int, session_key: str | None, decision: Decision
     ) -> None:
         """Stage 8. The decision gets all that is needed to do this again from the journal."""
-        fields = (query.input_tokens, query.output_tokens, query.affinity_key, session_key)
-        decision["lease"] = {"input_tokens": query.input_tokens, "output_tokens": query.output_tokens}
-        if query.affinity_key:
-            decision["lease"]["affinity_key"] = query.affinity_key
+        tokens_in, tokens_out, prefix = query.input_tokens, query.output_tokens, query.affinity_key
+        decision["lease"] = {"input_tokens": tokens_in, "output_tokens": tokens_out}
+        if prefix:
+            decision["lease"]["affinity_key"] = prefix
         if session_key:
             decision["lease"]["session_key"] = session_key
-        lease = Lease(seat.target, partition, query.now_s, True, *fields)
+        lease = Lease(seat.target, partition, query.now_s, True, tokens_in, tokens_out, prefix, session_key)
         self._tables.open_lease(key, lease, seat.state)
         if session_key:
             self._tables.sessions.record(session_key, turn_of(lease, decision))

@@ -1,6 +1,7 @@
 """All of a process's tables, and how time, picks and reports change them."""
 
 from collections import Counter
+from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
@@ -19,6 +20,7 @@ from selector.tables.sessions import SessionTable
 Outcome = Literal["applied", "duplicate", "unmatched", "unknown_model", "unused"]
 # Stands for every effort and LoRA that no route uses, so that reports cannot grow the tables.
 _OTHER_VARIANT = "*"
+_MOST_NAMED = 1024  # targets, as reports spell them
 _MOST_SEARCHED = 10_000  # leases, for a completion whose id is not ours
 
 
@@ -40,6 +42,7 @@ class Tables:
         self.feed.settings = self.latency.settings = policy.telemetry
         self.leases.lease_s = policy.telemetry.lease_s
         self._leases_due_s = 0.0
+        self._named = lru_cache(_MOST_NAMED)(lambda *fields: self.known_target(Target(*fields)))
         self.latency.keep(policy.models.keys())
         earlier = {
             state.label: state for model in self.models.values() for state in model.deployments.values()
@@ -229,8 +232,9 @@ class Tables:
             name, deployment = leased.model, deployment or leased.deployment
             effort, lora = effort or leased.effort, lora or leased.lora
         # Reusing the lease's object keeps a hundred thousand entries from each holding a copy.
-        same = (name, deployment, effort, lora) == leased
-        return self.known_target(leased if leased and same else Target(name or "", deployment, effort, lora))
+        if leased is not None and (name, deployment, effort, lora) == leased:
+            return self.known_target(leased)
+        return self._named(name or "", deployment, effort, lora)
 
     def known_target(self, target: Target) -> Target | None:
         """The target, less whatever the policy does not know."""

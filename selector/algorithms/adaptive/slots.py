@@ -16,7 +16,7 @@ _PRIOR /= _PRIOR.sum()
 # The belief is boiled down to its values at these ranks, each standing for a share of it.
 _RANKS = np.array([0.004, 0.02, 0.06, 0.17, 0.4, 0.78])
 _SHARES = (0.008, 0.027, 0.06, 0.175, 0.29, 0.44)
-_CHANGE_PER_CALL = 0.002
+_CHANGE_PER_CALL = 0.002 * _PRIOR
 # In this time an untested belief moves most of the way back to the usual one; the usual one follows slowly.
 _RELAX_S = 45.0
 _USUAL_S = 400.0
@@ -34,7 +34,7 @@ class SlotBelief:
         self.summarise()
 
     def summarise(self) -> None:
-        self.points = SLOTS[np.searchsorted(self.now.cumsum(), _RANKS).clip(max=len(SLOTS) - 1)].tolist()
+        self.points = SLOTS.take(self.now.cumsum().searchsorted(_RANKS), mode="clip").tolist()
 
     def learn_wait(
         self,
@@ -67,7 +67,7 @@ class SlotBelief:
         self._updated_s = max(at_s, self._updated_s or 0.0)
         self._updates += 1
         relax = 1 - exp(-elapsed_s / _RELAX_S)
-        belief = (self.now + relax * (self.usual - self.now) + _CHANGE_PER_CALL * _PRIOR) * likelihood
+        belief = (self.now + relax * (self.usual - self.now) + _CHANGE_PER_CALL) * likelihood
         self.now = belief / belief.sum()
         self.usual += max(1 - exp(-elapsed_s / _USUAL_S), 3 / (self._updates + 3)) * (self.now - self.usual)
         self.summarise()
