@@ -76,13 +76,15 @@ class Query:
         """`cost` for each option, with the usual case spelt out because it runs for every request."""
         tokens_in, tokens_out = self.input_tokens, self.output_tokens
         if self.warmth or not tokens_in:
-            return [self.cost(option) for option in pool]
-        return [
-            self.cost(option)
-            if (price := option.price).prompt is None or price.completion is None
-            else (tokens_in * price.prompt + tokens_out * price.completion) / 1_000_000
-            for option in pool
-        ]
+            return list(map(self.cost, pool))
+        costs = []
+        for option in pool:
+            price = option.price
+            if price.prompt is None or price.completion is None:
+                costs.append(self.cost(option))
+            else:
+                costs.append((tokens_in * price.prompt + tokens_out * price.completion) / 1e6)
+        return costs
 
     def cost_per_1m(self, option: Option) -> float | None:
         cost, tokens = self.cost(option), self.input_tokens + self.output_tokens

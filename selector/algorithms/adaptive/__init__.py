@@ -67,8 +67,9 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         if ranking.probe is None and values[first[3]] < values[top]:
             ranking.probe = self._stretch(pool, best[top], bar, query, forecasts)
         ranking.plans_probes = True
-        shown = best.values() if query.request.explain or query.request.preview else (first,)
-        ranking.predictions = {pool[row[3]].label: _prediction(row, forecasts) for row in shown}
+        ranking.predictions = predictions = {}
+        for row in best.values() if query.request.explain or query.request.preview else (first,):
+            predictions[pool[row[3]].label] = _prediction(row, forecasts)
         return ranking
 
     def _predict(
@@ -127,10 +128,10 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
             self._by_quality[key] = values
         costs = query.costs(pool)
         worst, slope = self._line(costs, self.settings.cost_weight, -1)
-        return [
-            ((values[i] + ((cost or 0.0) - worst) * slope) * 1e9 + 0.5) // 1 / 1e9
-            for i, cost in enumerate(costs)
-        ]
+        totals = []
+        for i, cost in enumerate(costs):
+            totals.append(((values[i] + ((cost or 0.0) - worst) * slope) * 1e9 + 0.5) // 1 / 1e9)
+        return totals
 
     def _line(self, column: list[Any], weight: float, sign: int) -> tuple[float, float]:
         """The worst value, and what each unit away from it is worth."""

@@ -16,20 +16,31 @@ class FactorReader:
 
     def column(self, factor: str, pool: Sequence[Option], query: Query) -> Column:
         """Each option's value, None where it is unknown."""
-        if factor == "latency":
-            key = self.latency_key
-            return [option.latency[key] for option in pool]
+        # Loops, because in Python 3.11 a comprehension is a call, and these run for every request.
+        values: Column = []
         if factor == "cost":
             return query.costs(pool)
+        if factor == "latency":
+            return self.latencies(pool)
         if factor == "load":
-            return [option.state.inflight for option in pool]
+            for option in pool:
+                values.append(option.state.inflight)
+            return values
         if factor == "health":
-            return [health_of(option, query.now_s) for option in pool]
+            for option in pool:
+                values.append(health_of(option, query.now_s))
+            return values
         if factor == "cache_affinity":
-            return [float(query.cached_tokens(option) is not None) for option in pool]
+            return [float(tokens is not None) for tokens in map(query.cached_tokens, pool)]
         # One candidate without evidence turns quality off for all: weights never differ by model.
         qualities = [option.quality for option in pool]
         return [None] * len(pool) if None in qualities else qualities
+
+    def latencies(self, pool: Sequence[Option]) -> Column:
+        key, values = self.latency_key, []
+        for option in pool:
+            values.append(option.latency[key])
+        return values
 
 
 def best_covered(tied: Sequence[Option]) -> Option:

@@ -27,6 +27,7 @@ Line = tuple[str, Column, Column, float, float, float]
 class _Sheet:
     """The sum so far for each option of a pool, and the factors that went into it."""
 
+    positions: range
     sums: list[float]
     lines: list[Line]
     # The share of the weights that each option has values for. None while all have all.
@@ -55,8 +56,8 @@ class _Sheet:
             base, worst, slope = 0.0, high, share / (low - high)
         self.lines.append((factor, column, scaled, base, worst, slope))
         sums = self.sums
-        for position, value in enumerate(scaled):
-            if value is not None:
+        for position in self.positions:
+            if (value := scaled[position]) is not None:
                 sums[position] += base + (value - worst) * slope
 
     def contributions(self, position: int) -> dict[str, float]:
@@ -84,7 +85,7 @@ class Weighted:
         for factor, share in self._changing:
             sheet.add(factor, share, self._factors.column(factor, pool, query), self._by_ratio)
         values = sheet.sums if sheet.known_shares is None else _means(sheet.sums, sheet.known_shares)
-        scores, positions = {}, range(len(pool))
+        scores, positions = {}, sheet.positions
         for i in positions:
             # Twelve decimals, so that scores which are equal on paper tie in floating point too.
             scores[pool[i].label] = values[i] = (values[i] * 1e12 + _WHOLE - _WHOLE) / 1e12
@@ -97,7 +98,9 @@ class Weighted:
         contributions = {}
         for i in ranked if query.request.explain or query.request.preview else ranked[:2]:
             contributions[pool[i].label] = sheet.contributions(i)
-        order = [pool[i] for i in ranked]
+        order = []
+        for i in ranked:
+            order.append(pool[i])
         about = _about_the_cheapest(pool, sheet, ranked[0], query)
         ranking = Ranking(
             order, scores, "weighted_score", f"{order[0].label} has the highest weighted score{about}."
@@ -107,17 +110,17 @@ class Weighted:
 
     def _begin(self, pool: Sequence[Option], query: Query) -> _Sheet:
         """A new sheet with the steady factors on it, which are worked out only when a latency has moved."""
-        latencies = self._factors.column("latency", pool, query) if self._reads_latency else []
+        latencies = self._factors.latencies(pool) if self._reads_latency else []
         sheet, held_for = self._begun.get(key := tuple(pool), (None, None))
         if sheet is None or held_for != latencies:
-            sheet = _Sheet([0.0] * len(pool), [])
+            sheet = _Sheet(range(len(pool)), [0.0] * len(pool), [])
             for factor, share in self._steady:
                 column = latencies if factor == "latency" else self._factors.column(factor, pool, query)
                 sheet.add(factor, share, column, self._by_ratio)
             if len(self._begun) >= _MAX_POOLS:
                 self._begun.clear()
             self._begun[key] = sheet, latencies
-        return _Sheet(sheet.sums.copy(), sheet.lines.copy(), sheet.known_shares)
+        return _Sheet(sheet.positions, sheet.sums.copy(), sheet.lines.copy(), sheet.known_shares)
 
 
 def _less(known_shares: list[float] | None, column: Column, share: float) -> list[float]:
