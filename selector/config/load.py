@@ -204,6 +204,9 @@ def _foreign_names(
 def _fingerprint(document: Document, recipes: Mapping[str, Recipe], shared: SharedBlocks) -> str:
     """Comments, key order, secrets, unused keys and spelt-out defaults leave it unchanged."""
     effective = document.model_dump(mode="json", exclude_defaults=True)
+    # A block that holds only optional parts differs from its default, yet dumps as empty.
+    if kept := {key: block for key, block in effective.pop("global_", {}).items() if block}:
+        effective["global_"] = kept
     routes = [route for recipe in recipes.values() for route in recipe.routes.values()]
     if shared.typed:
         effective["shared"] = [

@@ -42,7 +42,7 @@ def or_else(default: object) -> WrapValidator:
 Lenient = Annotated[str, or_else("")]
 
 
-def _list_accepted_keys(schema: dict[str, Any], kind: "type[Section]") -> None:
+def list_accepted_keys(schema: dict[str, Any], kind: "type[Section]") -> None:
     schema.setdefault("properties", {}).update(
         {key: {} for key in f"{kind.unused_keys} {kind.unhonoured_keys}".split()}
     )
@@ -57,7 +57,7 @@ class Section(BaseModel):
         allow_inf_nan=False,
         str_strip_whitespace=True,
         defer_build=True,
-        json_schema_extra=_list_accepted_keys,
+        json_schema_extra=list_accepted_keys,
     )
 
     # Keys of the format that are accepted, dropped and listed, because a selector has no use for them.

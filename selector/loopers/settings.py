@@ -4,9 +4,9 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from selector.config.section import Count, Label, Seconds, Section
+from selector.config.section import Count, Label, Seconds, Section, list_accepted_keys
 
 _ZERO = re.compile(r"0+(\.0*)?")
 _LIMIT_KEY = re.compile(r"(max|min)_.*|.*_(seconds|tokens)|threshold")
@@ -37,8 +37,18 @@ Labels = Annotated[list[Label], Field(max_length=256)]
 OnError = Literal["skip", "fail"]
 
 
+def _allow_unset(schema: dict[str, Any], kind: type[Section]) -> None:
+    for key, shape in schema["properties"].items():
+        schema["properties"][key] = {
+            "anyOf": [shape, {"enum": ["", 0] if _LIMIT_KEY.fullmatch(key) else [""]}]
+        }
+    list_accepted_keys(schema, kind)
+
+
 class Block(Section):
     """Files written by vLLM Semantic Router spell an unset text as "" and an unset limit as 0."""
+
+    model_config = ConfigDict(json_schema_extra=_allow_unset)
 
     @model_validator(mode="before")
     @classmethod

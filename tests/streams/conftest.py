@@ -7,6 +7,7 @@ from streams.embedded import embedded_broker
 from streams.encoder import DEFAULT_ENCODER, Encoder, EncoderUnavailable
 from tests.broker import has_java, real_broker
 from tests.builders import document, multi_factor
+from tests.model_server import model_server
 from tests.rig import Rig
 
 
@@ -49,6 +50,12 @@ def encoder():
         return Encoder(DEFAULT_ENCODER, threads=1)
     except EncoderUnavailable as problem:
         _go_without(str(problem))
+
+
+@pytest.fixture
+def server():
+    with model_server() as server:
+        yield server
 
 
 @pytest.fixture

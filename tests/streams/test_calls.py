@@ -31,12 +31,6 @@ OUTCOMES = {
 }
 
 
-@pytest.fixture
-def server():
-    with model_server() as server:
-        yield server
-
-
 def run(url, kind, block=None, limits=None, time_limit_s=None, **setting):
     job = job_for(
         kind, block, limits={"endpoint": url, "max_response_bytes_mb": 1} | (limits or {}), **setting
