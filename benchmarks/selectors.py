@@ -6,23 +6,39 @@ from dataclasses import replace
 from statistics import median
 
 import numpy as np
+import orjson
 
-from benchmarks.embeddings import embeddings
-from selector.trained import Artifact, read_artifact
+from benchmarks.embeddings import embeddings, encoder
+from selector import Request, parse_event
+from selector.algorithms.site import Resources
+from selector.events import REQUESTS
+from selector.trained import Artifact
 from selector.trained.arrays import unit_length
 from selector.trained.format import write_artifact
-from streams.training.evaluation import Estimate, best_single
+from streams.training.evaluation import Choices, Estimate, best_single
 from streams.training.learners import LEARNERS
 from streams.training.reading import OutcomeReader
 from streams.training.report import HEADER, HeldOut, spell
 from streams.training.tradeoff import Goal
 from streams.training.validation import predictions, tune
-from tests.builders import public_data
+from tests.builders import Driver, public_data
 
 SEED = 0
 WEAK, STRONG = "mistralai/Mixtral-8x7B-Instruct-v0.1", "gpt-4-1106-preview"
 MMLU_PARTS = 5
+UNTRAINED = ("router_dc", "hybrid", "automix", "gmtrouter")
 GOALS = {"--match-best": Goal(match_best=True), "--budget 0.8": Goal(budget=0.8), "--cost-weight 0": Goal()}
+
+
+class Given(Resources):
+    def __init__(self, artifact=b""):
+        self.artifact = artifact
+
+    def file(self, path, most_bytes):
+        return self.artifact
+
+    def encoder(self, name):
+        return encoder()
 
 
 def embeddings_of(outcomes):
@@ -110,6 +126,26 @@ def mmlu():
     )
 
 
+def untrained_choices(name, train, test_embeddings):
+    """From the engine, with the set's own descriptions and sizes, and every training score as one user's feedback."""
+    listed = json.loads(public_data("llmrouter/default_llm.json").read_text())
+    models = {
+        label: {
+            "description": listed[label]["feature"],
+            "param_size": listed[label]["size"],
+            "price": listed[label]["input_price"],
+            "quality_score": float(mean),
+        }
+        for label, mean in zip(train.labels, np.nanmean(train.scores, axis=0), strict=True)
+    }
+    driver = Driver(models, {"type": name}, resources=Given())
+    for (_, column), score in np.ndenumerate(train.scores):
+        if not np.isnan(score):
+            driver.rate(model=train.labels[column], score=float(score), user_id="all")
+    decisions = [driver.ask(preview=True, embedding=each.tolist(), user_id="all") for each in test_embeddings]
+    return Choices(np.eye(len(models))[[train.labels.index(each["model"]) for each in decisions]])
+
+
 def llmrouter():
     train, test = llmrouter_outcomes()
     held_out, features = llmrouter_held_out(train, test), embeddings_of(train)
@@ -127,14 +163,17 @@ def llmrouter():
                 for name, each in tuned.items()
             }
         )
+    for name in UNTRAINED:
+        lines.append(held_out.line(name, untrained_choices(name, train, held_out.embeddings)))
+    lines += held_out.baselines()
     _table(
         f"llmrouter, {len(train):,} prompts to train on and {len(test)} to test on",
         (*HEADER, "Of best single's cost"),
-        ((*line.cells(), f"{line.cost.value / costs[best]:.0%}") for line in lines + held_out.baselines()),
+        ((*line.cells(), f"{line.cost.value / costs[best]:.0%}") for line in lines),
     )
 
 
-def predict_time(runs):
+def decision_time(runs):
     """With the largest settings that training can choose, on random rows."""
     random = np.random.default_rng(SEED)
     features, scores = unit_length(random.normal(size=(5000, 384))), random.random((5000, 9))
@@ -142,22 +181,26 @@ def predict_time(runs):
     for name, learner in LEARNERS.items():
         (predictor,) = learner.fit(features, scores, learner.grid(len(scores))[-1:], SEED)
         content = write_artifact(Artifact(name, tuple("abcdefghi"), 384, predictor))
-        artifact, times_ms = read_artifact(content), np.zeros((runs, len(queries)))
+        block = {"type": name, name: {"pretrained_path": "given"}}
+        engine = Driver({label: {} for label in "abcdefghi"}, block, resources=Given(content)).engine
+        times_ms = np.zeros((runs, len(queries)))
         for run, at in np.ndindex(times_ms.shape):
+            data = orjson.dumps({"request_id": f"{run}-{at}", "embedding": queries[at].tolist()})
             start = time.perf_counter()
-            artifact.predict(queries[at])
+            answer = orjson.dumps(engine.route(parse_event(data, REQUESTS, Request), 1000.0))
             times_ms[run, at] = (time.perf_counter() - start) * 1000
+            assert b"predicted_best" in answer
         p50s, p99s = np.percentile(times_ms, [50, 99], axis=1)
         spread = spell(Estimate(median(p50s), min(p50s), max(p50s)), ".3f")
         rows.append((name, spread, f"{median(p99s):.3f}", f"{len(content) / 2**20:.1f}"))
     _table(
-        "One prediction: 5,000 rows, 384 dimensions, 9 models",
+        "One decision, bytes in to bytes out: 5,000 rows, 384 dimensions, 9 models",
         ("Algorithm", "p50, ms", "p99, ms", "File, MiB"),
         rows,
     )
 
 
 def selectors(runs):
-    predict_time(runs)
+    decision_time(runs)
     llmrouter()
     mmlu()
