@@ -4,13 +4,13 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from selector.decision import CODES, Decision, DecisionStatus, Telemetry
-from selector.events import DEFAULT_DEADLINE_MS, Feedback, Report, Request, Started
+from selector.events import Feedback, Report, Request, Started, time_allowed
 from selector.fleet import Fleet
 from selector.jobs import Found
 from selector.pipeline import Pipeline
 from selector.policy import Policy
 from selector.stages import Refusal
-from selector.tables.leases import Finished, lease_key
+from selector.tables.leases import lease_key
 from selector.tables.state import Outcome, Tables
 
 MAX_REPEATABLE = 1024
@@ -62,7 +62,7 @@ class Engine:
         except Refusal as refusal:
             _decline(decision, refusal.status, refusal.reason, str(refusal))
             if not request.preview and refusal.status != "invalid":
-                leases.decline(key, Finished(None, partition, now_s, True, False))
+                leases.mark_answered(key, partition, now_s)
         if request.preview:
             decision["preview"] = True
         else:
@@ -70,6 +70,10 @@ class Engine:
             if len(self._recent) > MAX_REPEATABLE:
                 self._recent.popitem(last=False)
         return decision
+
+    def was_answered(self, request_id: str, now: float) -> bool:
+        self.tables.advance(now)
+        return self.tables.leases.was_answered(lease_key(request_id))
 
     def observe(
         self,
@@ -147,8 +151,7 @@ class Engine:
 
 
 def _check_deadline(request: Request, sent_s: float | None, now_s: float) -> None:
-    asked_s = sent_s if request.time is None else request.time
-    deadline_ms = DEFAULT_DEADLINE_MS if request.deadline_ms is None else request.deadline_ms
+    asked_s, deadline_ms = time_allowed(request, sent_s)
     if asked_s is not None and (age_ms := (now_s - asked_s) * 1000) > deadline_ms:
         message = f"The request was {age_ms:,.0f} ms old when read; its deadline is {deadline_ms:,.0f} ms."
         raise Refusal("expired", "deadline_exceeded", message)

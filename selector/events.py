@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
 
+import orjson
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -273,6 +274,16 @@ def parse_event(data: bytes | str | None, kinds: Mapping[str, Any] = KINDS, defa
         return kind.model_validate_json(data)
     except ValidationError as error:
         raise InvalidEvent("invalid_field", describe(error), envelope) from None
+
+
+def report_bytes(event: Report) -> bytes:
+    return orjson.dumps({"type": type(event).__name__.lower()} | event.model_dump(exclude_none=True))
+
+
+def time_allowed(request: Request, sent_s: float | None) -> tuple[float | None, float]:
+    """When the request was made, if that is known, and the milliseconds that it allows from then."""
+    asked_s = sent_s if request.time is None else request.time
+    return asked_s, DEFAULT_DEADLINE_MS if request.deadline_ms is None else request.deadline_ms
 
 
 def _envelope(data: bytes | str) -> Envelope:

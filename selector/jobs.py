@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from selector.decision import Crew
 
-Failure = Literal[
+FallbackReason = Literal[
     "selector_unavailable",
     "selector_timeout",
     "selector_invocation_failed",
@@ -22,7 +22,7 @@ class Found(BaseModel):
 
     embedding: list[float] | None = Field(None, repr=False)
     chosen: Annotated[str, Field(max_length=256)] | None = None
-    failure: Failure | None = None
+    failure: FallbackReason | None = None
 
 
 class Waiting(Exception):

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from selector.algorithms.base import Ranking
 from selector.content import estimate_input_tokens
-from selector.decision import Decision, ProtectionReport
+from selector.decision import Decision
 from selector.events import Request
 from selector.explain import factors_of
 from selector.jobs import Found, Waiting
-from selector.policy import Policy, Protection, Route
+from selector.policy import Policy, Route
 from selector.query import Option, Query, Seat
-from selector.stages import Refusal, gates, protection, reject
-from selector.stages.availability import available, retry_after_ms
-from selector.stages.constraints import Constraints, Pool, require_enough
+from selector.stages import gates, protection, reject
+from selector.stages.availability import available
+from selector.stages.constraints import Constraints, require_enough
 from selector.stages.crew import seat_named, start_job
 from selector.stages.placement import fallback_chain, place
-from selector.stages.probing import Prober
+from selector.stages.probing import Prober, seat_probe
 from selector.stages.routing import Router, edited
 from selector.tables.affinity import affinity_key
-from selector.tables.leases import Finished, Lease
+from selector.tables.leases import Lease
 from selector.tables.sessions import Session
 from selector.tables.state import Tables
 
@@ -87,19 +87,15 @@ class Pipeline:
         session_key = protection.session_key(route, request) if route.protection else None
         session = self._tables.sessions.get(session_key, query.now_s) if session_key else None
         if route.protection and session_key:
-            winner, others = _protect(route, route.protection, session, ranking, pool, query, decision)
+            winner, others = protection.protect(
+                route, route.protection, session, ranking, pool, query, decision
+            )
 
         # A probe would only be undone by protection, or would drag a session along with it.
         prober = self._probers.get(route) if session_key is None and not decision["degraded"] else None
         probe = prober.choose(ranking, too_slow, query.now_s) if prober else None
         if probe is not None:
-            decision["reason"] = "probe"
-            decision["message"] = f"{probe.label} is probed to measure it; {winner.label} ranked first."
-            decision["degraded"] = probe in too_slow
-            seat, rule = place(probe, query)
-            # Only what passed every stage may be a fallback, and so not the other seats of a loser.
-            winner = next((o for o in others if o.label == probe.label), probe.limited_to([seat]))
-            rule = "probe" if len(probe.seats) < len(winner.seats) else rule
+            winner, seat, rule = seat_probe(probe, winner, others, too_slow, query, decision)
         else:
             seat, rule = place(winner, query, ranking.favoured if winner is ranking.order[0] else ())
         decision.update(seat.choice)  # type: ignore[typeddict-item]
@@ -115,7 +111,7 @@ class Pipeline:
     def _answered(self, request: Request, key: str, partition: int) -> None:
         """For an answer that takes no lease."""
         if not request.preview:
-            self._tables.leases.decline(key, Finished(None, partition, self._tables.now_s, True, False))
+            self._tables.leases.mark_answered(key, partition, self._tables.now_s)
 
     def _query(self, route: Route, request: Request) -> Query:
         tokens = request.input_tokens
@@ -155,18 +151,18 @@ def turn_of(lease: Lease, decision: Decision) -> Session:
 
 
 def _rank(
-    route: Route, pool: Sequence[Option], query: Query, decision: Decision
+    route: Route, options: Sequence[Option], query: Query, decision: Decision
 ) -> tuple[Ranking, Sequence[Option]]:
     """Stages 4 and 5. Also returns the options that only a latency SLO removed."""
-    ranker, passed = route.ranker, pool
+    ranker, passed = route.ranker, options
     too_slow: Sequence[Option] = ()
-    if ranker.gates and (breached := gates.breaches(ranker.gates, ranker, pool, query)):
+    if ranker.gates and (breached := gates.breaches(ranker.gates, ranker, options, query)):
         reject(decision, breached)
-        passed = [option for option in pool if option.label not in breached]
+        passed = [option for option in options if option.label not in breached]
         too_slow = [
-            o for o in pool if o.label in breached and gates.LATENCY_REASONS.issuperset(breached[o.label])
+            o for o in options if o.label in breached and gates.LATENCY_REASONS.issuperset(breached[o.label])
         ]
-    ranking = ranker.rank(passed, query) if passed else gates.last_resort(ranker, pool, query)
+    ranking = ranker.rank(passed, query) if passed else gates.last_resort(ranker, options, query)
     reason, message = ranking.reason, ranking.message
     if not passed:
         decision["degraded"] = True
@@ -183,45 +179,3 @@ def _rank(
     if ranking.predictions:
         decision["predictions"] = ranking.predictions
     return ranking, too_slow
-
-
-def _protect(
-    route: Route,
-    settings: Protection,
-    session: Session | None,
-    ranking: Ranking,
-    pool: Pool,
-    query: Query,
-    decision: Decision,
-) -> tuple[Option, Sequence[Option]]:
-    """Stage 6. Returns the winner, and the options that its fallback chain may use."""
-    base = ranking.order[0]
-    verdict = protection.judge(route, settings, session, ranking, query)
-    report: ProtectionReport = {
-        "mode": settings.mode,
-        "verdict": verdict.action,
-        "reason": verdict.reason,
-        "base": base.label,
-    }
-    decision["protection"] = report
-    if session:
-        listed = protection.owner_among(pool.everyone, session)
-        report["owner"] = listed.label if listed else session.owner.model
-    if settings.mode == "apply" and session and verdict.action == "refuse":
-        owner = protection.owner_among(pool.eligible, session)
-        seats = owner.seats if owner else ()
-        blocks = [seat.state.blocks(query.input_tokens, query.output_tokens, query.now_s) for seat in seats]
-        if any(blocks) and (wait_ms := retry_after_ms(blocks, query.now_s)) is not None:
-            decision["retry_after_ms"] = wait_ms
-        message = f"This {verdict.reason} continuation needs {report['owner']}, which is excluded."
-        raise Refusal("unavailable", "session_owner_excluded", message)
-    winner, others = base, ranking.order
-    if settings.mode == "apply" and verdict.owner and verdict.action == "hold":
-        winner, others = verdict.owner, () if verdict.locked else others
-    if winner.label != base.label:
-        decision["reason"] = "session_hold"
-        decision["message"] = (
-            f"{winner.label} keeps its session ({verdict.reason}); {base.label} ranked first."
-        )
-    report["final"] = winner.label
-    return winner, others

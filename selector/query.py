@@ -39,6 +39,10 @@ class Option:
     quality: float | None
     price: Price
 
+    def health(self, now_s: float) -> float:
+        """The recent share of calls that did not fail, on the best deployment."""
+        return 1 - min(seat.state.health.error_rate(now_s) for seat in self.seats)
+
     def limited_to(self, seats: Sequence[Seat]) -> "Option":
         return self if len(seats) == len(self.seats) else replace(self, seats=tuple(seats))
 

@@ -1,11 +1,9 @@
-"""A second policy that sees the same traffic, and how its decisions differ.
+"""A second policy that sees the same traffic.
 
 Its tables are its own. Reports describe the calls that were really made, so each closes the
 shadow's lease and teaches the shadow about the model that the live policy chose.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
 
 from selector.decision import Decision
@@ -15,7 +13,7 @@ from selector.jobs import Found
 from selector.policy import Policy
 from selector.tables.leases import lease_key
 
-_CHOICE = ("status", "model", "reasoning_effort", "lora_name", "deployment")
+CHOICE = ("status", "model", "reasoning_effort", "lora_name", "deployment")
 
 
 class Shadow:
@@ -35,8 +33,8 @@ class Shadow:
         decision = self.engine.route(
             request, self._live.tables.now_s, partition=partition, sent=sent, found=found, can_wait=can_wait
         ).copy()
-        theirs: dict[str, Any] = {key: live.get(key) for key in (*_CHOICE, "policy_version") if key in live}
-        decision["live"] = theirs | {"changed": any(live.get(key) != decision.get(key) for key in _CHOICE)}
+        theirs: dict[str, Any] = {key: live.get(key) for key in (*CHOICE, "policy_version") if key in live}
+        decision["live"] = theirs | {"changed": any(live.get(key) != decision.get(key) for key in CHOICE)}
         return decision
 
     def observe(self, event: Report, partition: int = 0, sent: float | None = None) -> None:
@@ -53,99 +51,3 @@ class Shadow:
                 }
             )
         self.engine.observe(event, self._live.tables.now_s, partition=partition, sent=sent)
-
-
-@dataclass
-class Side:
-    policy: Policy
-    shares: Counter[str] = field(default_factory=Counter)
-    refusals: Counter[str] = field(default_factory=Counter)
-    cost: float = 0.0
-    unpriced: int = 0
-
-    def add(self, decision: Decision) -> None:
-        if "model" not in decision:
-            self.refusals[decision["reason"]] += 1
-            return
-        self.shares[decision["model"]] += 1
-        size, cost = decision.get("lease"), None
-        if size and (size["input_tokens"] or size["output_tokens"]):
-            cost = self.policy.models[decision["model"]].price.cost(
-                size["input_tokens"], size["output_tokens"]
-            )
-        self.cost += cost or 0.0
-        self.unpriced += cost is None
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "policy_version": self.policy.version,
-            "models": dict(self.shares),
-            "refusals": dict(self.refusals),
-            "cost": self.cost,
-            "unpriced_requests": self.unpriced,
-        }
-
-
-class Comparison:
-    def __init__(self, before: Policy, after: Policy) -> None:
-        self.before, self.after = Side(before), Side(after)
-        self.requests = 0
-        self.changes: Counter[tuple[str, str, str]] = Counter()
-
-    def add(self, before: Decision, after: Decision) -> dict[str, Any] | None:
-        """Returns the change, if there is one."""
-        self.requests += 1
-        self.before.add(before)
-        self.after.add(after)
-        if not after["live"]["changed"]:
-            return None
-        why = _why(before, after)
-        self.changes[_outcome(before), _outcome(after), why] += 1
-        sides = {
-            name: {
-                key: decision.get(key) for key in (*_CHOICE, "route", "reason", "message") if key in decision
-            }
-            for name, decision in (("before", before), ("after", after))
-        }
-        return {"type": "change", "request_id": before["request_id"], "why": why, **sides}
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "type": "summary",
-            "requests": self.requests,
-            "changed": self.changes.total(),
-            "changes": [
-                {"from": a, "to": b, "why": why, "count": n} for (a, b, why), n in self.changes.most_common()
-            ],
-            "before": self.before.summary(),
-            "after": self.after.summary(),
-            "note": "The recorded latencies belong to the old choices. Nobody measured how the new ones would have done.",
-        }
-
-
-def _outcome(decision: Decision) -> str:
-    if "model" not in decision:
-        return f"({decision['status']})"
-    model, deployment = decision["model"], decision["deployment"]
-    return model if model == deployment else f"{model}/{deployment}"
-
-
-def _why(before: Decision, after: Decision) -> str:
-    def rejections(decision: Decision, model: str | None) -> str:
-        found = (
-            reasons
-            for label, reasons in decision.get("rejected", {}).items()
-            if model in (label, label.partition("[")[0])
-        )
-        return ", ".join(next(found, ()))
-
-    old, new = before.get("model"), after.get("model")
-    if before.get("route") != after.get("route"):
-        return f"the route is now {after.get('route', 'the default')}"
-    if old == new:
-        return "another deployment or effort of the same model" if new else after["reason"]
-    if reasons := rejections(after, old):
-        return f"{old} is now rejected: {reasons}"
-    if reasons := rejections(before, new):
-        return f"{new} is no longer rejected: {reasons}"
-    return f"{new} now wins: {after['reason']}" if new else after["reason"]

@@ -17,20 +17,23 @@ from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 from selector import Engine, InvalidEvent
 from selector.feeds.base import ForeignCall, Names
 from selector.feeds.litellm import litellm_calls
+from selector.feeds.otlp import SpanReader
 from selector.tables.leases import lease_key
-from streams.agents import Agents
+from streams.dead_letters import DeadLetters
 from streams.outbox import write
-from streams.parcels import Parcels, is_passing
+from streams.parcels import Parcels, is_transient
 from streams.settings import WorkerSettings
+from streams.tally import Tally
 
 log = logging.getLogger(__name__)
 
 
 class Bridge:
-    def __init__(self, settings: WorkerSettings, engine: Engine, agents: Agents, partitions: int) -> None:
+    def __init__(self, settings: WorkerSettings, engine: Engine, tally: Tally, partitions: int) -> None:
         self._settings = settings
         self._engine = engine
-        self._agents = agents
+        self._counts = tally.foreign_calls
+        self._letters = DeadLetters(settings.cluster.topic("dead-letters"), tally.dead_letters)
         self._partitions = partitions
 
     async def run(self) -> None:
@@ -38,14 +41,12 @@ class Bridge:
             try:
                 await self._convert_topics()
             except KafkaError as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     raise
                 log.warning("The telemetry topics cannot be read (%s). Trying again.", type(error).__name__)
                 await asyncio.sleep(5)
 
     async def _convert_topics(self) -> None:
-        from selector.feeds.otlp import SpanReader  # protobuf costs 6 MB, and few workers have a bridge
-
         settings, cluster = self._settings, self._settings.cluster
         readers: dict[str, Callable[[bytes], list[ForeignCall]]] = dict.fromkeys(
             settings.otlp_topics, SpanReader().calls
@@ -79,18 +80,18 @@ class Bridge:
         names: Names,
         parcels: Parcels,
     ) -> None:
-        counts = self._agents.tally.foreign_calls
+        counts = self._counts
         try:
             calls = read(record.value or b"")
         except InvalidEvent as fault:
-            self._agents.dead_letter(record, fault.cause, str(fault), None, parcels)
+            self._letters.add(record, fault.cause, str(fault), None, parcels)
             return
         for call in calls:
             call.fields.setdefault("time", record.timestamp / 1000 if record.timestamp > 0 else time.time())
             try:
                 completion = names.completion(call)
             except InvalidEvent as fault:
-                self._agents.dead_letter(record, fault.cause, str(fault), None, parcels)
+                self._letters.add(record, fault.cause, str(fault), None, parcels)
                 continue
             counts["unknown_model" if completion is None else "converted"] += 1
             if completion is None:

@@ -14,6 +14,7 @@ from aiokafka.errors import KafkaError
 
 from selector import Completion, Decision, Feedback, Request, Started
 from selector.decision import Choice
+from selector.events import report_bytes
 from selector.feeds.base import failure
 from selector.loopers.result import Result
 from selector.rate_headers import about_limits
@@ -153,9 +154,8 @@ class Client:
         async for record in self._consumer:
             if not (self._waiting or self._abandoned or self._results):
                 continue
-            with suppress(
-                ValueError, KeyError, TypeError, KafkaError
-            ):  # not a decision, or no way to give it back
+            # Not a decision, or no way to give it back.
+            with suppress(ValueError, KeyError, TypeError, AttributeError, KafkaError):
                 decision = orjson.loads(record.value or b"")
                 if decision.get("type") == "result":
                     self._keep_result(decision)
@@ -164,15 +164,19 @@ class Client:
                     if decision["status"] == "running" and not decision.get("preview"):
                         self._result_for(decision["request_id"])
                     answer.set_result(decision)
-                elif self._abandoned.pop(decision["request_id"], True) is None and "lease" in decision:
-                    # It came too late to be used, so its lease is given back.
-                    await self._report(
-                        Completion(request_id=decision["request_id"], status="cancelled"), decision
-                    )
+                elif self._abandoned.pop(decision["request_id"], True) is None:
+                    await self._came_late(decision)
+
+    async def _came_late(self, decision: Decision) -> None:
+        if "lease" in decision:
+            await self._report(Completion(request_id=decision["request_id"], status="cancelled"), decision)
+        elif "job" in decision:
+            self._result_for(decision["request_id"])  # it runs anyway, and a retry with this id may want it
 
     def _keep_result(self, result: Result) -> None:
         # It comes by another topic or producer than its decision, and so can come first.
-        is_ours = (request_id := result["request_id"]) in self._results or request_id in self._waiting
+        request_id = result["request_id"]
+        is_ours = any(request_id in each for each in (self._results, self._waiting, self._abandoned))
         if is_ours and not (future := self._result_for(request_id)).done():
             future.set_result(result)
 
@@ -232,7 +236,7 @@ class Client:
 
     async def _report(self, event: Started | Completion | Feedback, decision: Decision) -> None:
         """Queued, not awaited: the caller's reply never waits for telemetry. Closing the client flushes it."""
-        value = orjson.dumps({"type": type(event).__name__.lower()} | event.model_dump(exclude_none=True))
+        value = report_bytes(event)
         await self._producer.send(
             self._cluster.topic("completions"),
             value,

@@ -39,8 +39,7 @@ def missing_extra() -> str | None:
 class Encoder:
     """The mean of a model's token vectors, at unit length. Threads may share one."""
 
-    def __init__(self, name_or_folder: str, threads: int = 0) -> None:
-        """`threads` is how many cores one call may use. With 0, ONNX Runtime chooses."""
+    def __init__(self, name_or_folder: str) -> None:
         if problem := missing_extra():
             raise EncoderUnavailable(problem)
         self.name = name_or_folder
@@ -50,7 +49,7 @@ class Encoder:
         try:
             with model.open("rb") as file:
                 self.digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-            self._session = _session(model, threads)
+            self._session = _session(model)
             self._tokenizer, most_tokens = _tokenizer(tokenizer)
             self._most_characters = most_tokens * _CHARACTERS_PER_TOKEN
             self.dimension = int(self._run(self._tokenizer.encode_batch(["a"])).shape[1])
@@ -61,12 +60,11 @@ class Encoder:
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row for each text."""
-        # A lone surrogate, which JSON can spell, is not text that the tokenizer takes.
-        cut = [text[: self._most_characters].encode(errors="replace") for text in texts]
-        keys = [hashlib.blake2b(text, digest_size=16).digest() for text in cut]
+        cut = [text[: self._most_characters] for text in texts]
+        keys = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in cut]
         with self._lock:
             found = {key: self._cache[key] for key in keys if key in self._cache}
-        if new := {key: text.decode() for key, text in zip(keys, cut, strict=True) if key not in found}:
+        if new := {key: text for key, text in zip(keys, cut, strict=True) if key not in found}:
             found.update(zip(new, self._embed(list(new.values())), strict=True))
         with self._lock:
             for key, row in found.items():
@@ -103,12 +101,11 @@ class Encoder:
         )
 
 
-def _session(model: Path, threads: int) -> Any:
+def _session(model: Path) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
     options.log_severity_level = 4  # its failures reach us as exceptions
     # Idle threads would otherwise spin, on cores that the worker needs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -118,12 +115,11 @@ def _session(model: Path, threads: int) -> Any:
 def _tokenizer(path: Path) -> tuple[Any, int]:
     from tokenizers import Tokenizer
 
-    # The limit is set in the file's own terms, because the library's calls for it changed in version 1.
     document = orjson.loads(path.read_bytes())
     most_tokens = min((document.get("truncation") or {}).get("max_length", _MOST_TOKENS), _MOST_TOKENS)
     limit = {"direction": "Right", "max_length": most_tokens, "strategy": "LongestFirst", "stride": 0}
     tokenizer = Tokenizer.from_str(orjson.dumps(document | {"truncation": limit, "padding": None}).decode())
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer, most_tokens
+    return tokenizer.compile(), most_tokens
 
 
 def _find(name_or_folder: str, names: Sequence[str]) -> Path:

@@ -32,7 +32,7 @@ class FleetFeed:
         self._recovery = recovery
         self._producer: AIOKafkaProducer | None = None
         self._complained = False
-        self.unreadable = 0
+        self._unreadable = 0
 
     async def run(self) -> None:
         while True:
@@ -71,7 +71,7 @@ class FleetFeed:
         load = self._fleet.load_bulletin()
         bulletins: list[tuple[Any, dict[str, Any]]] = list(self._fleet.digest_bulletins()) if digests else []
         if digests:
-            load["sampled_until"] = self._recovery.note_sampled({})
+            load["sampled_until"] = self._recovery.keep_own_sampled()
         async with asyncio.timeout(PEER_S):
             sent = [
                 await producer.send(self._place.topic, _json(bulletin), _json(key), self._place.partition)
@@ -84,11 +84,13 @@ class FleetFeed:
             try:
                 bulletin = Bulletin.model_validate_json(record.value or b"")
             except ValidationError:
-                self.unreadable += 1
+                self._unreadable += 1
+                if self._unreadable.bit_count() == 1:
+                    log.warning("%d records on %s could not be read.", self._unreadable, self._place.topic)
                 continue
             self._engine.advance(time.time())
             self._fleet.hear(bulletin)
-            self._recovery.note_sampled(bulletin.sampled_until)
+            self._recovery.merge_sampled(bulletin.sampled_until)
             await asyncio.sleep(0)  # answers go first
 
 

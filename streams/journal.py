@@ -12,7 +12,6 @@ class Stamper:
 
     def __init__(self, run_id: str, seed: int) -> None:
         self._constant = {"run": run_id} | ({"seed": seed} if seed else {})
-        self.may_wait = False
         self._sequence = 0
         self._applied: list[tuple[int, int, float]] = []
 
@@ -23,7 +22,7 @@ class Stamper:
             older = {step[0]: step for step in self._applied[: _MOST_STEPS // 2]}
             self._applied[: _MOST_STEPS // 2] = sorted(older.values(), key=lambda step: step[2])
 
-    def stamp(self, partition: int, offset: int) -> dict[str, Any]:
+    def stamp(self, partition: int, offset: int, may_wait: bool) -> dict[str, Any]:
         self._sequence += 1
         source: dict[str, Any] = {
             "partition": partition,
@@ -31,7 +30,7 @@ class Stamper:
             "sequence": self._sequence,
             **self._constant,
         }
-        if self.may_wait:
+        if may_wait:
             # Requests before this one that have no decision went to a job, and are decided where they come back.
             source["jobs"] = True
         if self._applied:

@@ -39,11 +39,12 @@ class Outbox:
     def __init__(
         self,
         cluster: Cluster,
-        is_owner: Callable[[], Awaitable[None]],
+        wait_until_owner: Callable[[], Awaitable[None]],
         on_failure: Callable[[BaseException], None],
         undelivered: Counter[str],
     ) -> None:
-        self._is_owner = is_owner
+        self._wait_until_owner = wait_until_owner
+        self._jobs_topic = cluster.topic("jobs")
         self._abandoned = self._started = False
         # Three connections, so that neither a checkpoint nor a caller's broken topic slows the journal.
         self._journal = fence(cluster.producer(), self._may_write)
@@ -80,7 +81,7 @@ class Outbox:
         self._keep(asyncio.create_task(self.stop()))
 
     async def _may_write(self) -> None:
-        await self._is_owner()
+        await self._wait_until_owner()
         if self._abandoned:
             raise KafkaError("abandoned")
 
@@ -117,8 +118,12 @@ class Outbox:
                 for place, records in receipt.journal.items():
                     parcels.setdefault(place, []).extend(records)
                 receipt.journal = {}
+            count = sum(map(len, parcels.values()))
+            # After their decisions, or a crash could leave a job running for a request that then expires.
+            jobs = {place: parcels.pop(place) for place in list(parcels) if place[0] == self._jobs_topic}
             self.written_from |= await write(self._journal, parcels)
-            self._unwritten -= sum(map(len, parcels.values()))
+            await write(self._journal, jobs)
+            self._unwritten -= count
             for receipt in receipts:
                 self._send_replies(receipt)
 

@@ -40,11 +40,13 @@ class Recovery:
     def _place(self, kind: str, partition: int) -> TopicPartition:
         return TopicPartition(self._settings.cluster.topic(kind), partition)
 
-    def note_sampled(self, offsets: dict[int, int]) -> dict[int, int]:
-        """Merge what another process covers with what we do, and return the whole."""
-        ours = {partition: progress.completions for partition, progress in self._agents.progress.items()}
-        for partition, offset in (*offsets.items(), *ours.items()):
+    def merge_sampled(self, offsets: dict[int, int]) -> None:
+        for partition, offset in offsets.items():
             self.sampled_until[partition] = max(offset, self.sampled_until.get(partition, 0))
+
+    def keep_own_sampled(self) -> dict[int, int]:
+        """Call before progress is dropped. Returns the whole, with what other processes cover."""
+        self.merge_sampled({partition: each.completions for partition, each in self._agents.progress.items()})
         return dict(self.sampled_until)
 
     async def restore(self, gained: dict[int, Progress], partition_count: int) -> None:
@@ -93,7 +95,7 @@ class Recovery:
             snapshot.load_partition_rows(self._engine.tables, line)
             await asyncio.sleep(0)
         if manifest.process_partition == partition:
-            self.note_sampled(manifest.sampled_until)
+            self.merge_sampled(manifest.sampled_until)
         return manifest
 
     async def _read_journal(
@@ -188,7 +190,7 @@ class Recovery:
             requests=progress.requests,
             completions=progress.completions,
             decisions=progress.decisions,
-            sampled_until=self.note_sampled({}),
+            sampled_until=self.keep_own_sampled(),
             process_partition=min(self._agents.progress),
             slot=progress.slot,
         )

@@ -7,10 +7,11 @@ from typing import Any
 
 from selector import Decision, Engine, InvalidEvent, Policy, Request
 from selector.algorithms.site import Resources
+from selector.comparison import Comparison
 from selector.content import query_text
 from selector.events import Report
 from selector.jobs import Found, Waiting
-from selector.shadow import Comparison, Shadow
+from selector.shadow import Shadow
 from streams.traffic.recording import Entry, Place
 
 
@@ -67,6 +68,8 @@ def compare(
     for (event, place), before in replay.decisions(entries):
         if not isinstance(event, Request) or event.preview:
             continue
+        if shadow.engine.was_answered(event.request_id, engine.tables.now_s):
+            continue  # a repeat is no new call
         after = replay.finish(partial(shadow.route, event, before), other, event, place)
         if change := comparison.add(before, after):
             yield change

@@ -1,4 +1,4 @@
-"""A Faust transport that hands agents whole batches. Every private hook of Faust and aiokafka is in this file.
+"""A Faust transport that hands agents whole batches. It holds our hooks into the private parts of Faust and aiokafka.
 
 Faust's own consumer spends two tasks and a loop turn on each record. This one runs on the
 worker's loop, and gives one batch to one agent at a time: requests, then completions, each a
@@ -279,20 +279,19 @@ class Consumer(faust_consumer.Consumer):  # type: ignore[misc]
         by_partition = {tp.partition: records for tp, records in taken.items()}
         batch = Batch(by_partition, partial(self._finished.update, ends), self.loop.create_future())
         tp = TP(*next(iter(taken)))
+        blank = dict.fromkeys(("headers", "key", "checksum")) | {
+            "serialized_key_size": 0,
+            "serialized_value_size": 0,
+        }
+        place = {"topic": tp.topic, "partition": tp.partition, "tp": tp, "offset": ends[tp] - 1}
         await self.callback(
             ConsumerMessage(
-                *tp,
-                ends[tp] - 1,
-                time.time(),
-                0,
-                None,
-                None,
-                batch,
-                None,
-                0,
-                0,
-                tp,
+                value=batch,
+                timestamp=time.time(),
+                timestamp_type=0,
                 generation_id=self._generation,
+                **place,
+                **blank,
             )
         )
         await batch.handled

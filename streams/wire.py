@@ -12,12 +12,12 @@ from aiokafka import ConsumerRecord
 
 from selector import InvalidEvent, parse_event
 from selector.events import MAX_EVENT_BYTES, EventT
+from streams.parcels import Headers
 
 _TRACEPARENT = re.compile(
     rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?", re.DOTALL
 )
 _MOST_ECHOED_BYTES = 1024
-Headers = list[tuple[str, bytes]]
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class Wrapping:
 
     echoed: Headers
     reply_topic: str | None
-    reply_partition: int | None
+    reply_partition: int
     cloud_event: str | None  # binary or structured
 
     @classmethod
@@ -42,7 +42,7 @@ class Wrapping:
             if (value := headers.get(n.lower())) and len(value) <= _MOST_ECHOED_BYTES
         ]
         topic, partition = headers.get("kafka_replytopic"), headers.get("kafka_replypartition", b"")
-        number = int.from_bytes(partition, "big") if len(partition) == 4 else None
+        number = int.from_bytes(partition, "big") if len(partition) == 4 else record.partition
         return cls(echoed, topic.decode(errors="replace") if topic else None, number, _mode(headers))
 
     def journal_headers(self, answer: Mapping[str, Any]) -> Headers:
@@ -109,7 +109,9 @@ def _unwrapped(value: bytes, mode: str, headers: Mapping[str, bytes]) -> bytes |
                 orjson.loads(base64.b64decode(data["data_base64"])) if "data_base64" in data else data["data"]
             )
             data = orjson.loads(data) if isinstance(data, str) else data
-        kind = "started" if "started" in str(attributes.get("type")).split(".") else None
+        kind = next(
+            (each for each in ("started", "feedback") if each in str(attributes.get("type")).split(".")), None
+        )
         defaults = {"request_id": attributes.get("id"), "time": attributes.get("time"), "type": kind}
         return orjson.dumps(defaults | {name: each for name, each in data.items() if each is not None})
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -118,3 +120,7 @@ def _unwrapped(value: bytes, mode: str, headers: Mapping[str, bytes]) -> bytes |
         raise InvalidEvent(
             "not_json", "The record is not a CloudEvent with a JSON object as its data."
         ) from None
+
+
+def sent_s_of(record: ConsumerRecord) -> float | None:
+    return record.timestamp / 1000 if record.timestamp and record.timestamp > 0 else None

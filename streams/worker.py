@@ -17,7 +17,7 @@ from streams.agents import Agents
 from streams.errors import Failure
 from streams.fleet_feed import FleetFeed
 from streams.outbox import Outbox
-from streams.parcels import is_passing
+from streams.parcels import is_transient
 from streams.progress import Progress
 from streams.recovery import Recovery
 from streams.settings import WorkerSettings
@@ -132,7 +132,7 @@ class Worker:
         if self.settings.otlp_topics or self.settings.litellm_topics:
             from streams.bridge import Bridge  # here, because protobuf is large
 
-            self.spawn(Bridge(self.settings, self.engine, self.agents, self._partition_count).run())
+            self.spawn(Bridge(self.settings, self.engine, self.tally, self._partition_count).run())
         await self.app.start()
         while not self.app.crashed:
             self.engine.advance(time.time())
@@ -149,7 +149,7 @@ class Worker:
 
     def lose(self, error: BaseException) -> None:
         """Some work may not have reached Kafka, so what is in memory can no longer be trusted."""
-        if not is_passing(error):
+        if not is_transient(error):
             self.fail(error)
             return
         log.warning(
@@ -161,7 +161,7 @@ class Worker:
     def _discard(self) -> None:
         if self._checkpointing:
             self._checkpointing.cancel()
-        self._recovery.note_sampled({})
+        self._recovery.keep_own_sampled()
         self.agents.progress.clear()
         self.agents.outbox.abandon()
         self.agents.outbox = self._new_outbox()
@@ -175,7 +175,7 @@ class Worker:
                 raise Failure(
                     f"{requests} and {completions} were not assigned together. Does another program use this group?"
                 )
-        self._recovery.note_sampled({})
+        self._recovery.keep_own_sampled()
         progress = self.agents.progress = {p: each for p, each in self.agents.progress.items() if p in kept}
         self.engine.own(progress)
         gained = {

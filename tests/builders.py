@@ -1,5 +1,6 @@
 """Short ways to write a config and to drive an engine."""
 
+import os
 from itertools import count
 from pathlib import Path
 
@@ -24,9 +25,9 @@ CARD_KEYS = {
 
 
 def public_data(name):
-    path = ROOT.parent / "shared" / "data" / name
+    path = Path(os.environ.get("SELECTOR_TEST_DATA", ROOT.parent / "shared" / "data")) / name
     if not path.exists():
-        pytest.skip(f"the public data set {name} is not beside this checkout")
+        pytest.skip(f"the public data set {name} is absent; see SELECTOR_TEST_DATA in CONTRIBUTING.md")
     return path
 
 

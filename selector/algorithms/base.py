@@ -1,5 +1,6 @@
 """The contract between the engine and a selection algorithm."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -43,7 +44,7 @@ class QualitySource(Section):
 SettingsT = TypeVar("SettingsT", bound=Section)
 
 
-class BaseRanker(Generic[SettingsT]):
+class BaseRanker(ABC, Generic[SettingsT]):
     """Ranks the candidates that passed every filter. `rank` is pure: it reads, and changes nothing."""
 
     settings_model: ClassVar[type[Section]] = Section
@@ -86,8 +87,8 @@ class BaseRanker(Generic[SettingsT]):
         """A score as 0..1 with higher better, which is how session protection compares them."""
         return score or 0.0
 
-    def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
-        raise NotImplementedError
+    @abstractmethod
+    def rank(self, pool: Sequence[Option], query: Query) -> Ranking: ...
 
 
 Ranker = BaseRanker[Any]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from selector.content import query_text
-from selector.jobs import Failure, Waiting
+from selector.jobs import FallbackReason, Waiting
 from selector.query import Query
 from selector.stages import Refusal
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class NoEmbedding(Exception):
-    def __init__(self, reason: Failure, why: str) -> None:
+    def __init__(self, reason: FallbackReason, why: str) -> None:
         super().__init__(why)
         self.reason = reason
 

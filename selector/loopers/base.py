@@ -1,5 +1,6 @@
 """The contract between a looper and the job that drives it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -127,7 +128,7 @@ def raise_first_failure(replies: Iterable[Reply]) -> None:
             raise Failure.of(reply)
 
 
-class BaseLooper(Generic[SettingsT]):
+class BaseLooper(ABC, Generic[SettingsT]):
     settings_model: ClassVar[type[Section]] = Section
     drops_tools: ClassVar[bool] = False
 
@@ -151,8 +152,8 @@ class BaseLooper(Generic[SettingsT]):
             return "This route calls models, so the request needs messages or a prompt."
         return None
 
-    def run(self, brief: Brief) -> Run:
-        raise NotImplementedError
+    @abstractmethod
+    def run(self, brief: Brief) -> Run: ...
 
 
 Looper = BaseLooper[Any]

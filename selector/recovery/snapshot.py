@@ -102,7 +102,7 @@ def redo(tables: Tables, decisions: Iterable[Decision], partition: int) -> None:
         ):
             continue
         if "lease" not in decision:
-            tables.leases.decline(key, Finished(None, partition, decision["time"], True, False))
+            tables.leases.mark_answered(key, partition, decision["time"])
             continue
         target = Target(
             decision["model"],

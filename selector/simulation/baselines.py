@@ -1,5 +1,6 @@
 """Simple routers to compare with. They run on the engine, so they have its cooldowns and declared limits."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import exp, log
@@ -22,8 +23,8 @@ class SeatPicker(BaseRanker[Section]):
     def __init__(self) -> None:
         super().__init__(Section())
 
-    def pick(self, seats: list[Seat], query: Query) -> Seat:
-        raise NotImplementedError
+    @abstractmethod
+    def pick(self, seats: list[Seat], query: Query) -> Seat: ...
 
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         seat = self.pick([seat for option in pool for seat in option.seats], query)

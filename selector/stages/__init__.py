@@ -1,4 +1,4 @@
-"""The steps of one selection, in the order that `Engine` runs them.
+"""The steps of one selection, in the order that `Pipeline` runs them.
 
 No stage brings back what an earlier one removed, except where its own text says so.
 """

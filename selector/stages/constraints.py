@@ -9,10 +9,10 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from selector.content import KNOWN_CAPABILITIES, needed_capabilities
-from selector.explain import bind
 from selector.policy import Candidate, Deployment, Policy, Route
 from selector.query import Option, Query
 from selector.stages import Refusal, Rejections
+from selector.stages.options import bind
 from selector.tables.deployments import DeploymentState
 from selector.tables.state import Tables
 

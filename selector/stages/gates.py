@@ -11,10 +11,10 @@ from selector.stages import Refusal, Rejections
 LATENCY_REASONS = frozenset({"slo_ttft", "slo_tpot"})
 
 
-def breaches(gates: Gates, ranker: Ranker, pool: Sequence[Option], query: Query) -> Rejections:
+def breaches(gates: Gates, ranker: Ranker, options: Sequence[Option], query: Query) -> Rejections:
     """Equality passes, and so does a ceiling on a value that is unknown."""
     rejected = {}
-    for option in pool:
+    for option in options:
         reasons = []
         if gates.max_ttft_ms and (option.latency["ttft", ranker.ttft_percentile] or 0) > gates.max_ttft_ms:
             reasons.append("slo_ttft")
@@ -33,13 +33,13 @@ def breaches(gates: Gates, ranker: Ranker, pool: Sequence[Option], query: Query)
     return rejected
 
 
-def last_resort(ranker: Ranker, pool: Sequence[Option], query: Query) -> Ranking:
+def last_resort(ranker: Ranker, options: Sequence[Option], query: Query) -> Ranking:
     """Choose among the options that entered this stage. The result has no scores: none were earned."""
     problem = "No candidate meets the quality floor and SLOs"
     if ranker.on_no_candidates == "fail":
         raise Refusal("unavailable", "no_candidates", f"{problem}, and on_no_candidates is fail.")
-    winner = pool[0]
+    winner = options[0]
     if ranker.on_no_candidates == "cheapest":
-        winner = min(pool, key=lambda option: inf if (cost := query.cost(option)) is None else cost)
+        winner = min(options, key=lambda option: inf if (cost := query.cost(option)) is None else cost)
     message = f"{problem}, so {winner.label} is taken as the {ranker.on_no_candidates}."
     return Ranking([winner], {}, f"fallback_{ranker.on_no_candidates}", message)

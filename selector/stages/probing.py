@@ -1,4 +1,4 @@
-"""Part of stage 5: now and then, send a request to a candidate that would not have won.
+"""Between stages 6 and 7: now and then, send a request to a candidate that would not have won.
 
 Without that, a candidate that was slow or never measured could never be measured again.
 """
@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from math import inf
 
 from selector.algorithms.base import Ranking
+from selector.decision import Decision
 from selector.policy import Route
-from selector.query import Option
+from selector.query import Option, Query, Seat
+from selector.stages.placement import place
 
 # An unmeasured candidate whose calls never give a sample costs one request in this time.
 COLD_RETRY_S = 5.0
@@ -44,3 +46,21 @@ class Prober:
 
     def _last_picked_s(self, option: Option) -> float:
         return self.picked_s.get(option.label, -inf)
+
+
+def seat_probe(
+    probe: Option,
+    winner: Option,
+    ranked: Sequence[Option],
+    too_slow: Sequence[Option],
+    query: Query,
+    decision: Decision,
+) -> tuple[Option, Seat, str]:
+    """The option that takes the winner's place, its seat, and the rule that chose the seat."""
+    decision["reason"] = "probe"
+    decision["message"] = f"{probe.label} is probed to measure it; {winner.label} ranked first."
+    decision["degraded"] = probe in too_slow
+    seat, rule = place(probe, query)
+    # Only what passed every stage may be a fallback, and so not the other seats of a loser.
+    taken = next((option for option in ranked if option.label == probe.label), probe.limited_to([seat]))
+    return taken, seat, "probe" if len(probe.seats) < len(taken.seats) else rule

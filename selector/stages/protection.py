@@ -8,9 +8,13 @@ from typing import Literal, NamedTuple
 
 from selector.algorithms.base import Ranking
 from selector.content import continuation_of
+from selector.decision import Decision, ProtectionReport
 from selector.events import Request
 from selector.policy import Protection, Route
 from selector.query import Option, Query
+from selector.stages import Refusal
+from selector.stages.availability import retry_after_ms
+from selector.stages.constraints import Pool
 from selector.tables.affinity import opaque
 from selector.tables.sessions import Session
 
@@ -32,7 +36,49 @@ def session_key(route: Route, request: Request) -> str | None:
     return opaque(request.tenant or "", route.recipe, request.session_id, conversation or "")
 
 
-def owner_among(options: Sequence[Option], session: Session) -> Option | None:
+def protect(
+    route: Route,
+    settings: Protection,
+    session: Session | None,
+    ranking: Ranking,
+    pool: Pool,
+    query: Query,
+    decision: Decision,
+) -> tuple[Option, Sequence[Option]]:
+    """Returns the winner, and the options that its fallback chain may use."""
+    base = ranking.order[0]
+    verdict = _judge(route, settings, session, ranking, query)
+    report: ProtectionReport = {
+        "mode": settings.mode,
+        "verdict": verdict.action,
+        "reason": verdict.reason,
+        "base": base.label,
+    }
+    decision["protection"] = report
+    if session:
+        listed = _owner_among(pool.everyone, session)
+        report["owner"] = listed.label if listed else session.owner.model
+    if settings.mode == "apply" and session and verdict.action == "refuse":
+        owner = _owner_among(pool.eligible, session)
+        seats = owner.seats if owner else ()
+        blocks = [seat.state.blocks(query.input_tokens, query.output_tokens, query.now_s) for seat in seats]
+        if any(blocks) and (wait_ms := retry_after_ms(blocks, query.now_s)) is not None:
+            decision["retry_after_ms"] = wait_ms
+        message = f"This {verdict.reason} continuation needs {report['owner']}, which is excluded."
+        raise Refusal("unavailable", "session_owner_excluded", message)
+    winner, others = base, ranking.order
+    if settings.mode == "apply" and verdict.owner and verdict.action == "hold":
+        winner, others = verdict.owner, () if verdict.locked else others
+    if winner.label != base.label:
+        decision["reason"] = "session_hold"
+        decision["message"] = (
+            f"{winner.label} keeps its session ({verdict.reason}); {base.label} ranked first."
+        )
+    report["final"] = winner.label
+    return winner, others
+
+
+def _owner_among(options: Sequence[Option], session: Session) -> Option | None:
     for option in options:
         candidate = option.candidate
         if session.is_owned_by(
@@ -42,12 +88,12 @@ def owner_among(options: Sequence[Option], session: Session) -> Option | None:
     return None
 
 
-def judge(
+def _judge(
     route: Route, settings: Protection, session: Session | None, ranking: Ranking, query: Query
 ) -> Verdict:
     if session is None:
         return Verdict("base", "no_owner")
-    owner, base = owner_among(ranking.order, session), ranking.order[0]
+    owner, base = _owner_among(ranking.order, session), ranking.order[0]
     if (continuation := continuation_of(query.request)) != "portable":
         if owner and continuation == "nonportable" and session.owner.deployment:
             # The state that cannot move is held by one deployment, and no other of the model has it.

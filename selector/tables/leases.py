@@ -82,12 +82,13 @@ class LeaseTable:
             )
         return lease
 
-    def decline(self, key: str, entry: Finished) -> None:
-        """Remember a request that was answered without a lease."""
+    def mark_answered(self, key: str, partition: int, now_s: float) -> None:
+        """For an answer that takes no lease: a refusal, a fixed response or a job."""
         if (lease := self.open.get(key)) is not None:
             self.open[key] = lease._replace(answered=True)
         else:
-            self.remember(key, self.finished.get(key, entry)._replace(answered=True))
+            entry = self.finished.get(key) or Finished(None, partition, now_s, True, False)
+            self.remember(key, entry._replace(answered=True))
 
     def remember(self, key: str, entry: Finished) -> None:
         self.finished[key] = entry

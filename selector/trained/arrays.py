@@ -1,5 +1,6 @@
 """Arrays as an artifact's JSON holds them, and the geometry that the algorithms share."""
 
+from abc import abstractmethod
 from base64 import b64decode, b64encode
 from functools import partial
 from math import prod
@@ -68,24 +69,24 @@ class Part(BaseModel):
 
 class Predictor(Part):
     @property
-    def inputs(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def inputs(self) -> int: ...
 
     @property
-    def outputs(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def outputs(self) -> int: ...
 
+    @abstractmethod
     def predict(self, features: Floats) -> Floats:
         """A row of `outputs` values for each row of `inputs` features."""
-        raise NotImplementedError
 
 
 class Upstream(Predictor):
     """One of vLLM Semantic Router's layouts, which names its labels itself."""
 
     @property
-    def names(self) -> tuple[str, ...]:
-        raise NotImplementedError
+    @abstractmethod
+    def names(self) -> tuple[str, ...]: ...
 
     @property
     def outputs(self) -> int:

@@ -7,17 +7,12 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from streams.cli import options
-from streams.cli.output import open_output, print_json, print_table, printable
+from streams.cli.output import open_output
 from streams.errors import BadInput, Failure
-
-if TYPE_CHECKING:
-    from streams.training.report import Line
-    from streams.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -167,6 +162,7 @@ def train(
     click.echo(f"Models: {', '.join(labels)}", err=True)
     click.echo(f"Training on {len(fitted):,} prompts; {len(held):,} more are held out.", err=True)
 
+    from streams.cli.train_report import print_as_json, print_in_words
     from streams.training.plot import plot as draw
     from streams.training.progress import on_stderr
     from streams.training.run import run
@@ -195,7 +191,7 @@ def train(
             else "kept within the budget, so the cheapest was taken",
         )
     counts = {"train": len(fitted), "test": len(held), "dropped_from_test": leaked}
-    show = _print_json if as_json else _print_report
+    show = print_as_json if as_json else print_in_words
     show(result, selectors, baselines, counts, _config_line(result.kept.artifact.algorithm, output, config))
     reader.check_lines()
 
@@ -216,55 +212,3 @@ def _config_line(algorithm: str, output: Path, config: Path | None) -> str:
     if not all(c.isascii() and (c.isalnum() or c in "./_-") for c in path):
         path = json.dumps(path, ensure_ascii=False)
     return f"algorithm: {{type: {algorithm}, {algorithm}: {{pretrained_path: {path}}}}}"
-
-
-def _print_json(
-    result: "Run", selectors: "list[Line]", baselines: "list[Line]", counts: dict[str, int], config_line: str
-) -> None:
-    kept = result.kept.artifact
-    print_json(
-        {
-            key: getattr(kept, key)
-            for key in ("algorithm", "labels", "costs", "cost_weight", "dimension", "encoder")
-        }
-        | {
-            "prompts": counts,
-            "selectors": [line.summary() | result.selectors[line.name].summary() for line in selectors],
-            "baselines": [line.summary() for line in baselines],
-            "config": config_line,
-        }
-    )
-
-
-def _print_report(
-    result: "Run", selectors: "list[Line]", baselines: "list[Line]", counts: dict[str, int], config_line: str
-) -> None:
-    from streams.training.report import HEADER
-
-    print_table(
-        ("Algorithm", "Settings", "Error", "Cost weight"),
-        (
-            (
-                name,
-                ", ".join(f"{key} {value}" for key, value in each.tuned.settings.items()),
-                f"{each.tuned.error:.4f}",
-                f"{each.artifact.cost_weight:g}" + ("" if each.meets_goal else " (misses the goal)"),
-            )
-            for name, each in result.selectors.items()
-        ),
-        "Chosen by cross-validation",
-    )
-    title = f"On {counts['test']:,} held-out prompts, with 95% intervals"
-    print_table(HEADER, (line.cells() for line in (*selectors, *baselines)), title)
-    if counts["dropped_from_test"]:
-        click.echo(
-            f"Left out {counts['dropped_from_test']:,} test prompts that are also in the training files."
-        )
-    kept = next(line for line in selectors if line.name == result.kept.artifact.algorithm)
-    shares = sorted(kept.shares.items(), key=lambda item: -item[1])
-    click.echo(
-        f"Kept {kept.name}. It sends "
-        + ", ".join(f"{share:.1%} to {printable(name)}" for name, share in shares)
-        + "."
-    )
-    click.echo(f"Put this in a route. The path is relative to the config file.\n\n{config_line}")

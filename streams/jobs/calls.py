@@ -19,7 +19,7 @@ from selector.loopers.settings import LooperIntegration
 from selector.loopers.tickets import Ticket
 from selector.rate_headers import about_limits
 
-Report = Callable[[Started | Completion], None]
+Reporter = Callable[[Started | Completion], None]
 _MAX_RATE_HEADERS = 32
 
 
@@ -34,7 +34,7 @@ def open_session() -> aiohttp.ClientSession:
 
 
 async def execute(
-    job: Job, session: aiohttp.ClientSession, report: Report, time_limit_s: float | None = None
+    job: Job, session: aiohttp.ClientSession, report: Reporter, time_limit_s: float | None = None
 ) -> Result:
     """Every Started that is reported is followed by its Completion, even if this is cancelled."""
     limit_s = job.integration.job_timeout_seconds
@@ -49,7 +49,7 @@ def _now() -> float:
 
 
 async def _play(
-    job: Job, round_: Round, session: aiohttp.ClientSession, report: Report, job_ends_at: float
+    job: Job, round_: Round, session: aiohttp.ClientSession, report: Reporter, job_ends_at: float
 ) -> None:
     ends_at = min(job_ends_at, _now() + round_.timeout_s) if round_.timeout_s else job_ends_at
     flying: dict[asyncio.Task[Reply], _Exchange] = {}

@@ -30,10 +30,8 @@ async def supervise(worker: Worker, command: Sequence[str] | None) -> None:
             )
         except OSError as error:
             return worker.fail(Failure(f"Cannot start the job runner: {error.strerror}."))
-        assert child.stdin and child.stdout
-        first_line = asyncio.create_task(child.stdout.readline())
-        first_line.add_done_callback(lambda _: setattr(worker, "awaits_runner", False))
-        ended = asyncio.create_task(child.wait())
+        assert child.stdin
+        ended = asyncio.create_task(_watch(child, worker))
         await asyncio.wait([ended, stopping], return_when=asyncio.FIRST_COMPLETED)
         child.stdin.close()
         if not stopping.done():
@@ -42,3 +40,12 @@ async def supervise(worker: Worker, command: Sequence[str] | None) -> None:
         elif not (await asyncio.wait([ended], timeout=_STOP_S))[0]:
             with suppress(ProcessLookupError):
                 child.kill()
+
+
+async def _watch(child: asyncio.subprocess.Process, worker: Worker) -> None:
+    """The worker is not ready while a runner that has died is starting again."""
+    assert child.stdout
+    if await child.stdout.readline():
+        worker.awaits_runner = False
+    await child.wait()
+    worker.awaits_runner = True

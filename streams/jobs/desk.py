@@ -1,30 +1,29 @@
 """What both kinds of job work with: the policy, HTTP, Kafka, and the reports of their calls."""
 
 import asyncio
-import logging
 import secrets
 import time
-import traceback
+from contextlib import nullcontext
 from typing import Any
 
 import aiohttp
-import orjson
 from aiokafka import AIOKafkaProducer, ConsumerRecord
 
 from selector import Completion, Policy, Request, Started
+from selector.events import report_bytes
 from selector.loopers.base import Brief
 from selector.loopers.ledger import Job, Logic
 from selector.loopers.result import Result
 from selector.policy import Route
+from streams.dead_letters import log_fault
 from streams.jobs.calls import execute
 from streams.jobs.policies import Policies, members
 from streams.jobs.records import Slip
 from streams.parcels import Record
 from streams.settings import Cluster
 
-log = logging.getLogger(__name__)
-
 _MOST_UNSENT_REPORTS = 100_000
+_SURELY_ACCEPTED_BYTES = 65_536
 
 
 class Desk:
@@ -70,7 +69,7 @@ class Desk:
     async def send_reports(self) -> None:
         while True:
             partition, event = await self.reports.get()
-            value = orjson.dumps({"type": type(event).__name__.lower()} | event.model_dump(exclude_none=True))
+            value = report_bytes(event)
             await self.producer.send(
                 self.cluster.topic("completions"), value, event.request_id.encode(), partition
             )
@@ -80,15 +79,21 @@ class Desk:
         """Returns its offset, once Kafka has it."""
         key, value, headers = record
         topic = self.cluster.topic(kind)
-        return int(
-            (await self.producer.send_and_wait(topic, value, key, partition, headers=list(headers))).offset
-        )
+        # A record that the broker refuses leaves a gap in its producer's sequence, and later writes then fail.
+        size = len(key or b"") + len(value) + sum(len(text or b"") for _, text in headers)
+        async with (
+            nullcontext(self.producer)
+            if size <= _SURELY_ACCEPTED_BYTES
+            else self.cluster.producer() as producer
+        ):
+            return int(
+                (await producer.send_and_wait(topic, value, key, partition, headers=list(headers))).offset
+            )
 
 
 def own_fault(record: ConsumerRecord, error: Exception) -> str:
-    # The exception's text is left out, since it could quote the request.
     message = (
         f"The job at {record.topic}[{record.partition}]@{record.offset} failed with {type(error).__name__}."
     )
-    log.error("%s\n%s", message, "".join(traceback.format_tb(error.__traceback__)))
+    log_fault(message, error)
     return message

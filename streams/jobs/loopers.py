@@ -18,13 +18,14 @@ from selector.events import REQUESTS
 from selector.loopers.result import Result
 from selector.policy import Route
 from selector.stages.routing import edited
+from streams.dead_letters import letter
 from streams.jobs import pauses
 from streams.jobs.archive import Archive, JobName
 from streams.jobs.desk import Desk, own_fault
 from streams.jobs.lane import Work
 from streams.jobs.pauses import Pause
 from streams.jobs.records import Slip, has_slip, slip_of
-from streams.parcels import dead_letter, is_passing
+from streams.parcels import is_transient
 from streams.wire import Wrapping, event_of
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class Loopers:
     async def _unreadable(self, record: ConsumerRecord) -> None:
         message = "This release cannot read the job. Is the runner older than the worker?"
         log.error("%s", message)
-        await self._desk.write("dead-letters", 0, dead_letter(record, "unreadable_job", message, None))
+        await self._desk.write("dead-letters", 0, letter(record, "unreadable_job", message, None))
 
     async def _run(self, record: ConsumerRecord, slip: Slip) -> None:
         try:
@@ -85,7 +86,7 @@ class Loopers:
         try:
             result = await self._looped(request, record.partition, slip, policy, route)
         except Exception as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             result = _error(request, "internal_error", own_fault(record, error))
         result["policy_version"], result["route"], result["time"] = policy.version, slip.route, time.time()
@@ -112,7 +113,7 @@ class Loopers:
                 version=1,
                 secret=pauses.new_secret(),
                 owner=owner,
-                expires=time.time() + job.integration.flow.state.ttl_seconds,
+                expires_s=time.time() + job.integration.flow.state.ttl_seconds,
                 call_ids=[str(call.get("id")) for call in pauses.calls_in(result)],
                 state=job.paused,
             )
@@ -129,7 +130,7 @@ class Loopers:
         )
         # A job's value is a caller's own text, and could be made to look like a pause. It has a slip.
         pause = Pause.read(record.value) if record and not record.headers else None
-        is_waiting = pause and secrets.compare_digest(pause.secret, secret) and time.time() < pause.expires
+        is_waiting = pause and secrets.compare_digest(pause.secret, secret) and time.time() < pause.expires_s
         return pause if is_waiting else None
 
     async def _publish(self, result: Result, record: ConsumerRecord, name: JobName) -> bytes | None:
@@ -147,13 +148,12 @@ class Loopers:
 
     async def _reply(self, record: ConsumerRecord, topic: str, value: bytes) -> None:
         wrapping = Wrapping.of(record)
-        partition = record.partition if wrapping.reply_partition is None else wrapping.reply_partition
         value, headers = wrapping.reply(orjson.loads(value), value)
         try:
             async with asyncio.timeout(_REPLY_S):
                 count = len(await self._replies.partitions_for(topic))
                 await self._replies.send_and_wait(
-                    topic, value, record.key, partition % count, headers=headers
+                    topic, value, record.key, wrapping.reply_partition % count, headers=list(headers)
                 )
         except (KafkaError, TimeoutError):
             log.warning("Cannot write a result to %s. Does the topic exist?", topic)

@@ -18,7 +18,7 @@ class Pause(BaseModel):
     version: Literal[1]
     secret: str
     owner: tuple[str, str, str | None]  # recipe, route and tenant
-    expires: float
+    expires_s: float
     call_ids: list[str]  # the model's own
     state: dict[str, Any]
 

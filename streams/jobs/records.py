@@ -8,9 +8,10 @@ from typing import Literal
 from aiokafka import ConsumerRecord
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from selector.decision import Crew
-from selector.jobs import Found
+from selector.decision import Crew, Decision
+from selector.jobs import Found, Waiting
 from streams.parcels import Record
+from streams.wire import sent_s_of
 
 SLIP_HEADER = "selector-job"
 # Leaves room under a broker's default limit for the slip, which can hold an embedding.
@@ -26,10 +27,40 @@ class Slip(BaseModel):
     route: str
     policy_version: str
     offset: int  # of the request. With its id, this names the job however often it is written.
-    sent: float | None = None
+    sent_s: float | None = None
     reply_to: str | None = None
     crew: Crew | None = None
     found: Found | None = None
+
+
+def waiting_slip(record: ConsumerRecord, waiting: Waiting, policy_version: str) -> Slip:
+    return Slip(
+        version=1,
+        step=waiting.step,
+        recipe=waiting.recipe,
+        route=waiting.route,
+        policy_version=policy_version,
+        offset=record.offset,
+        sent_s=sent_s_of(record),
+        crew=waiting.crew,
+    )
+
+
+def looper_slip(record: ConsumerRecord, decision: Decision, reply_to: str | None) -> Slip | None:
+    """Made from the decision alone, so a record that is read again gives the same job."""
+    if "job" not in decision or decision.get("preview"):
+        return None
+    return Slip(
+        version=1,
+        step="looper",
+        recipe=decision.get("recipe", "default"),
+        route=decision["route"],
+        policy_version=decision["policy_version"],
+        offset=record.offset,
+        sent_s=sent_s_of(record),
+        reply_to=reply_to,
+        crew=decision["job"],
+    )
 
 
 def has_slip(record: ConsumerRecord) -> bool:

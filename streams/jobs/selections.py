@@ -2,14 +2,17 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from aiokafka import ConsumerRecord
+from aiokafka.errors import MessageSizeTooLargeError
 
 from selector import Request
 from selector.algorithms.prompt import Prompt, found_in
 from selector.content import query_text
-from selector.events import DEFAULT_DEADLINE_MS, REQUESTS
+from selector.events import REQUESTS, time_allowed
 from selector.jobs import Found
+from streams.dead_letters import letter
 from streams.jobs.desk import Desk, own_fault
 from streams.jobs.encoding import Batcher
 from streams.jobs.lane import Work
@@ -37,8 +40,14 @@ class Selections:
         except Exception as error:
             own_fault(record, error)
             found = Found(failure="selector_invocation_failed")
-        slip = slip.model_copy(update={"crew": None, "found": found or Found(failure="selector_timeout")})
-        await self._desk.write("requests", record.partition, with_slip(record, slip))
+        # An embedding can take a request past its topic's size limit, and a failure is far smaller.
+        for outcome in (found or Found(failure="selector_timeout"), Found(failure="selector_unavailable")):
+            with suppress(MessageSizeTooLargeError):
+                back = with_slip(record, slip.model_copy(update={"crew": None, "found": outcome}))
+                await self._desk.write("requests", record.partition, back)
+                return
+        message = "The requests topic refuses a record this large, so the request cannot go back to it."
+        await self._desk.write("dead-letters", 0, letter(record, "too_large", message, None))
 
     async def _find(self, request: Request, slip: Slip, partition: int) -> Found:
         policy, route = await self._desk.policies.route_of(slip)
@@ -54,6 +63,6 @@ class Selections:
 
 def _time_left_s(request: Request, slip: Slip) -> float:
     """Ends early enough for a fallback to be decided within the request's deadline."""
-    deadline_s = (DEFAULT_DEADLINE_MS if request.deadline_ms is None else request.deadline_ms) / 1000
-    asked_s = request.time or slip.sent or time.time()
-    return asked_s + deadline_s - min(_WAY_BACK_S, deadline_s / 4) - time.time()
+    asked_s, deadline_ms = time_allowed(request, slip.sent_s)
+    spent_s, deadline_s = 0.0 if asked_s is None else time.time() - asked_s, deadline_ms / 1000
+    return deadline_s - min(_WAY_BACK_S, deadline_s / 4) - spent_s

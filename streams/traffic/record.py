@@ -133,7 +133,7 @@ class Recorder:
         if decision and "job" in decision and not self._prompts:
             line["recorded"]["found"] = {}  # there was a prompt, and a job had it
         if slip and slip.found:
-            line["time"] = request.time or slip.sent or line["time"]
+            line["time"] = request.time or slip.sent_s or line["time"]
             hidden = None if self._prompts else {"embedding"}
             line["recorded"]["found"] = slip.found.model_dump(exclude_none=True, exclude=hidden)
         return [line]

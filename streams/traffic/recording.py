@@ -48,11 +48,9 @@ class EventFile:
     def __init__(self, file: IO[bytes], source: str) -> None:
         self.bad = BadLines(source)
         self.header: _Header | None = None
-        self._lines = _lines(file)
+        self._lines = _lines(file, self.bad)
         first = next(self._lines, None)
-        if first and first[1].startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise BadInput(f"{source} is UTF-16 text. Save it as UTF-8.")
-        if first and first[1].startswith(b"["):
+        if first and first[1].startswith("["):
             raise BadInput(f"{source} is a JSON array. Write one event on each line, as `jq -c '.[]'` does.")
         if first and kind_of(first[1]) == "recording":
             try:
@@ -91,14 +89,14 @@ class EventFile:
                 yield Entry(InvalidEvent(*place.refused, recorded) if place.refused else event, place)
 
 
-def kind_of(line: bytes) -> object:
+def kind_of(line: bytes | str) -> object:
     try:
         return orjson.loads(line).get("type")
     except (ValueError, AttributeError):
         return None
 
 
-def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+def _lines(file: IO[bytes], bad: BadLines) -> Iterator[tuple[int, str]]:
     """Lines that hold something. Of an endless one only enough is kept to refuse it."""
     limit, number = 16 * MAX_EVENT_BYTES + 1, 0
     while line := file.readline(limit):
@@ -106,5 +104,10 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
         rest = line
         while len(rest) == limit and not rest.endswith(b"\n"):
             rest = file.readline(limit)
-        if line := line.removeprefix(b"\xef\xbb\xbf").strip():
-            yield number, line
+        try:
+            if text := line.decode("utf-8-sig").strip():
+                yield number, text
+        except UnicodeDecodeError:
+            if number == 1:
+                raise
+            bad.add(number, "not UTF-8 text")

@@ -47,7 +47,7 @@ def java():
 @pytest.fixture(scope="session")
 def encoder():
     try:
-        return Encoder(DEFAULT_ENCODER, threads=1)
+        return Encoder(DEFAULT_ENCODER)
     except EncoderUnavailable as problem:
         _go_without(str(problem))
 

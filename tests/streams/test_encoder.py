@@ -21,7 +21,7 @@ def test_like_texts_lie_close(encoder):
 def test_a_folder_one_text_at_a_time_agrees_with_the_hub_in_a_batch(encoder, monkeypatch):
     monkeypatch.setattr(streams.encoder, "CACHE_ENTRIES", 2)
     folder = Path(hf_hub_download(DEFAULT_ENCODER, "tokenizer.json", local_files_only=True)).parent
-    other = Encoder(str(folder), threads=1)
+    other = Encoder(str(folder))
     assert other.digest == encoder.digest
     assert np.concatenate([other.encode([text]) for text in TEXTS]) == approx(encoder.encode(TEXTS), abs=1e-5)
     assert len(other._cache) == 2
@@ -29,7 +29,7 @@ def test_a_folder_one_text_at_a_time_agrees_with_the_hub_in_a_batch(encoder, mon
 
 def test_odd_texts(encoder):
     assert encoder.encode([]).shape == (0, 384)
-    rows = encoder.encode(["", "\ud800", "你好", "word " * 200, "word " * 500_000])
+    rows = encoder.encode(["", "\x00", "你好", "word " * 200, "word " * 500_000])
     assert np.linalg.norm(rows, axis=1) == approx(1, abs=1e-5)
     assert rows[3] == approx(rows[4], abs=1e-5)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 
 import jsonschema
@@ -129,7 +130,7 @@ def test_a_killed_worker_loses_no_job_and_repeats_no_finished_one(rig, server, r
         rig.ask(partition=0, request_id=f"r{n}", route=name, prompt="hi")
     rig.read("results", 2)
     (runner,) = psutil.Process(worker.process.pid).children()
-    worker.process.send_signal(19)  # frozen first, so that it starts no other runner
+    worker.process.send_signal(signal.SIGSTOP)  # frozen first, so that it starts no other runner
     runner.kill()
     worker.kill()
     rig.start()
@@ -217,3 +218,44 @@ def test_a_stored_result_of_version_1_still_fits_the_contract():
     stored = json.loads((ROOT / "tests/samples/result-v1.json").read_text())
     jsonschema.validate(stored, schema := json_schema("result"))
     assert stored.keys() <= schema["properties"].keys()
+
+
+def test_a_result_that_the_broker_refuses_ends_its_job_and_no_other(rig, server, real_kafka):
+    rig.configure(policy(server, [route("r", "ratings", {}, "A")]))
+    worker = rig.start()
+    rig.set_config("results", {"max.message.bytes": "100000"})
+    server.script["A"] = ["short", "long " * 40_000, "short"]
+
+    async def talk(client):
+        return [(await run(client, prompt="hi", session_id="one partition"))["reason"] for _ in range(3)]
+
+    assert through(rig, talk) == ["all_answered", "result_too_large", "all_answered"]
+    assert (len(server.calls), "runner ended" in worker.log.read_text()) == (3, False)
+
+
+def test_a_client_outlives_a_stray_record_and_keeps_the_result_of_a_late_answer(rig, server, real_kafka):
+    rig.configure(policy(server, [route("r", "ratings", {}, "A")]))
+    worker = rig.start()
+
+    async def talk(client):
+        worker.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(TimeoutError):
+            await client.route(prompt="hi", request_id="late", deadline_ms=60_000, timeout=0.3)
+        rig.send("decisions", "[]")
+        rig.producer.flush()
+        worker.process.send_signal(signal.SIGCONT)
+        await asyncio.to_thread(rig.read, "results", 1)
+        await run(client, prompt="hi")
+        return await run(client, prompt="hi", request_id="late")
+
+    assert (through(rig, talk)["status"], len(server.calls)) == ("ok", 2)
+
+
+def test_a_worker_is_not_ready_while_its_runner_is_down(rig, server, real_kafka):
+    rig.configure(policy(server, [route("r", "ratings", {}, "A")]))
+    worker = rig.start("--session-timeout", "3")
+    (runner,) = psutil.Process(worker.process.pid).children()
+    runner.kill()
+    until(lambda: not worker.is_ready())
+    until(worker.is_ready)
+    assert through(rig, lambda client: run(client, prompt="hi"))["status"] == "ok"

@@ -1,5 +1,6 @@
 """Selections that wait for the job runner, and feedback, through Kafka."""
 
+import asyncio
 import json
 import time
 
@@ -8,6 +9,7 @@ import psutil
 import pytest
 import yaml
 
+from streams.client import Client
 from tests.builders import calling, document, public_data
 from tests.model_server import Say
 from tests.rig import selector, until
@@ -177,4 +179,18 @@ def test_feedback_is_counted_once_across_a_crash(rig):
     rig.complete(decision, type="feedback", score=0, model="A")
     rig.complete(decision, type="feedback", score=1, model="B")
     rig.start()
+    until(lambda: rig.ask(preview=True)["scores"] == pytest.approx({"A": 0.81, "B": 0.64 * 1.1}))
+
+
+def test_feedback_from_the_client_and_as_a_cloud_event(rig):
+    rig.configure(document({"A": {"quality_score": 0.9}, "B": {"quality_score": 0.6}}, {"type": "automix"}))
+    rig.start()
+
+    async def rate():
+        async with Client(rig.broker, topic_prefix=rig.prefix) as client:
+            await client.feedback(await client.route(timeout=30), score=0)
+
+    asyncio.run(rate())
+    headers = {"ce_specversion": "1.0", "ce_type": "io.route-selector.feedback.v1", "ce_id": "other"}
+    rig.send("completions", {"model": "B", "score": 1}, headers=headers)
     until(lambda: rig.ask(preview=True)["scores"] == pytest.approx({"A": 0.81, "B": 0.64 * 1.1}))

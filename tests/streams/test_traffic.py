@@ -174,6 +174,25 @@ def test_replay_against_another_policy(tmp_path):
     assert "latencies belong to the old choices" in selector(*arguments).stdout
 
 
+def test_a_repeated_request_counts_once_in_a_comparison():
+    config = ROOT / "examples/quickstart.yaml"
+    events = '{"type": "request", "request_id": "same", "input_tokens": 9}\n' * 3
+    compared = selector("replay", "-", "--config", config, "--against", config, "--json", input=events)
+    assert json.loads(compared.stdout)["requests"] == 1
+
+
+def test_a_line_that_is_not_utf_8_costs_only_itself(tmp_path):
+    lines = [f'{{"type": "request", "request_id": "{name}"}}\n' for name in ("a", "é", "b")]
+    told = {}
+    for encoding in ("latin-1", "utf-16"):
+        (tmp_path / "events").write_text("".join(lines), encoding)
+        told[encoding] = selector(
+            "replay", tmp_path / "events", "--config", ROOT / "examples/quickstart.yaml"
+        )
+        assert "not UTF-8" in told[encoding].stderr
+    assert [json.loads(line)["request_id"] for line in told["latin-1"].stdout.splitlines()] == ["a", "b"]
+
+
 def test_simulate_writes_a_report_in_which_names_stay_text(tmp_path):
     scenario = (ROOT / "examples/simulation/scenario.yaml").read_text().replace("seconds: 600", "seconds: 30")
     (tmp_path / "s.yaml").write_text(scenario.replace("A slowdown", "<script>$^"))

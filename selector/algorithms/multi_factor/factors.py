@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from selector.explain import health_of
 from selector.query import Option, Query
 
 ALREADY_SCALED = frozenset({"health", "cache_affinity"})
@@ -28,7 +27,7 @@ class FactorReader:
             return values
         if factor == "health":
             for option in pool:
-                values.append(health_of(option, query.now_s))
+                values.append(option.health(query.now_s))
             return values
         if factor == "cache_affinity":
             return [float(tokens is not None) for tokens in map(query.cached_tokens, pool)]
