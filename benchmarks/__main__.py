@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import click
 import psutil
 
-from benchmarks import core, faults, growth, kafka, routing, selectors
+from benchmarks import core, faults, growth, jobs, kafka, routing, selectors
 from tests.broker import real_broker
 
 IN_PROCESS = {
@@ -28,6 +28,7 @@ ON_KAFKA = {
     "checkpoints": kafka.checkpoints,
     "watched": kafka.watched,
     "backlog": kafka.backlog,
+    "jobs": jobs.jobs,
     "soak": faults.soak,
 }
 WITH_TARGETS = (
@@ -40,6 +41,7 @@ WITH_TARGETS = (
     "latency",
     "backlog",
     "leases",
+    "jobs",
 )
 
 

@@ -147,12 +147,14 @@ def watched(broker, runs):
     )
 
 
-def _round_trips_ms(rig, rate, seconds=8, warm_up_s=2, meanwhile=None):
+def round_trips_ms(rig, rate, seconds=8, warm_up_s=2, meanwhile=None):
     """Open loop, timed from when each request was due. Both sides are sent completions."""
     consumer = Consumer(rig.client | {"group.id": "meter", "fetch.wait.max.ms": 100})
     consumer.assign([TopicPartition(rig.topic("decisions"), p, OFFSET_BEGINNING) for p in range(PARTITIONS)])
     rig.send("requests", workload.request(10**9), key=b"0")
-    until(lambda: consumer.poll(0.1), 60)
+    until(lambda: (record := consumer.poll(0.1)) and record.key() == b"0", 60)
+    while consumer.poll(0.2):
+        pass  # decisions from before
     count, began_s = rate * seconds, time.perf_counter()
 
     def publish():
@@ -181,9 +183,9 @@ def _against_echo(broker, runs, rate):
     for _ in range(runs):
         with fresh_rig(broker) as rig:
             rig.start()
-            ours.append(_round_trips_ms(rig, rate))
+            ours.append(round_trips_ms(rig, rate))
         with fresh_rig(broker) as rig, echo(rig, "aiokafka"):
-            theirs.append(_round_trips_ms(rig, rate))
+            theirs.append(round_trips_ms(rig, rate))
     for name, a, b in zip(("p50", "p99"), zip(*ours, strict=True), zip(*theirs, strict=True), strict=True):
         print(
             f"Round trip {name} at {rate}/s, ms: {spread(a, 1)}; bare aiokafka echo {spread(b, 1)}; {ratio(a, b)}"
@@ -219,7 +221,7 @@ def backlog(broker, runs):
         with fresh_rig(broker) as rig:
             worker, command = rig.start(), [sys.executable, "-c", FLOOD, broker, rig.topic("completions")]
             flood = threading.Thread(target=subprocess.run, args=[command])
-            p99s_ms.append(_round_trips_ms(rig, 100, seconds=4, warm_up_s=0, meanwhile=flood.start)[1])
+            p99s_ms.append(round_trips_ms(rig, 100, seconds=4, warm_up_s=0, meanwhile=flood.start)[1])
             flood.join()
             assert worker.status()["reports"]["unmatched"] == 50_000
     print(f"Round trip p99 at 100/s through a flood of 50,000 completions, ms: {spread(p99s_ms, 1)}")

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from streams.fence import fence
 from streams.parcels import Parcels, Record
 from streams.settings import Cluster
-from streams.transport import fence
 
 log = logging.getLogger(__name__)
 

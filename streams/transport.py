@@ -1,4 +1,4 @@
-"""A Faust transport that hands agents whole batches. It holds our hooks into the private parts of Faust and aiokafka.
+"""A Faust transport that hands agents whole batches. It uses private parts of Faust and aiokafka.
 
 Faust's own consumer spends two tasks and a loop turn on each record. This one runs on the
 worker's loop, and gives one batch to one agent at a time: requests, then completions, each a
@@ -11,15 +11,14 @@ it also acknowledges events that it skipped or whose agent raised.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 import faust
-from aiokafka import AIOKafkaProducer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
-from aiokafka.protocol.produce import ProduceRequest
 from faust.transport import consumer as faust_consumer
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
@@ -60,19 +59,6 @@ class Host(Protocol):
 
     def lose(self, error: BaseException) -> None:
         """Reading failed. The host starts over, or ends the process."""
-
-
-def fence(producer: AIOKafkaProducer, allowed: Callable[[], Awaitable[None]]) -> AIOKafkaProducer:
-    """Await `allowed` just before each write to the socket, so that it also holds back queued batches and retries."""
-    send = producer.client.send
-
-    async def fenced_send(node: int, request: Any, **options: Any) -> Any:
-        if isinstance(request, ProduceRequest):
-            await allowed()
-        return await send(node, request, **options)
-
-    producer.client.send = fenced_send
-    return producer
 
 
 class App(faust.App):  # type: ignore[misc]

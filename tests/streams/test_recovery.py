@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 import signal
@@ -6,9 +7,12 @@ import time
 import numpy as np
 import pytest
 import tdigest
+from aiokafka.protocol.produce import ProduceRequest
 from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.faults import survive
+from streams.fence import fence
+from streams.settings import Cluster
 from tests.builders import PROTECTED, ROOT, document, multi_factor
 from tests.rig import until
 
@@ -233,3 +237,23 @@ def test_a_worker_that_thaws_learns_nothing_twice(rig):
         1,
         0,
     )
+
+
+def test_a_write_that_is_held_up_after_the_fence_must_pass_it_again(rig, monkeypatch):
+    rig.create(decisions=1)
+    passes, prepare = [], ProduceRequest.prepare
+
+    def freeze_once(*arguments):
+        time.sleep(1.1 if len(passes) == 1 else 0)
+        return prepare(*arguments)
+
+    async def allowed():
+        passes.append(len(rig.poll("decisions")))
+
+    async def write():
+        async with fence(Cluster(rig.broker).producer(), allowed) as producer:
+            await producer.send_and_wait(rig.topic("decisions"), b"once")
+
+    monkeypatch.setattr(ProduceRequest, "prepare", freeze_once)
+    asyncio.run(write())
+    assert (passes, len(rig.records("decisions", 1))) == ([0, 0], 1)
