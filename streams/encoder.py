@@ -115,11 +115,12 @@ def _session(model: Path) -> Any:
 def _tokenizer(path: Path) -> tuple[Any, int]:
     from tokenizers import Tokenizer
 
+    # Both generations of the library must work, since LiteLLM pins the older. They share the file's terms.
     document = orjson.loads(path.read_bytes())
     most_tokens = min((document.get("truncation") or {}).get("max_length", _MOST_TOKENS), _MOST_TOKENS)
     limit = {"direction": "Right", "max_length": most_tokens, "strategy": "LongestFirst", "stride": 0}
     tokenizer = Tokenizer.from_str(orjson.dumps(document | {"truncation": limit, "padding": None}).decode())
-    return tokenizer.compile(), most_tokens
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer, most_tokens
 
 
 def _find(name_or_folder: str, names: Sequence[str]) -> Path:

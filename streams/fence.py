@@ -9,7 +9,7 @@ from aiokafka.client import ConnectionGroup
 from aiokafka.errors import NodeNotReadyError
 from aiokafka.protocol.produce import ProduceRequest
 
-_MOST_HELD_UP_S = 1.0
+_MOST_HELD_UP_S = 0.25  # within the tenth of a session timeout that the fence keeps in hand
 
 
 def fence(producer: AIOKafkaProducer, allowed: Callable[[], Awaitable[None]]) -> AIOKafkaProducer:
@@ -18,19 +18,23 @@ def fence(producer: AIOKafkaProducer, allowed: Callable[[], Awaitable[None]]) ->
 
     async def fenced_send(node: int, request: Any, **options: Any) -> Any:
         if isinstance(request, ProduceRequest):
+            await client.ready(node)  # connecting takes time, so it comes before the fence
             await allowed()
-            allowed_s = time.time()
-            if not await client.ready(node):
+            if (
+                not (connection := client._conns.get((node, ConnectionGroup.DEFAULT)))
+                or not connection.connected()
+            ):
                 raise NodeNotReadyError(f"node {node}")
-            _expire_next_write(client._conns[node, ConnectionGroup.DEFAULT]._writer, allowed_s)
+            _expire_next_write(connection._writer)
         return await send(node, request, **options)
 
     client.send = fenced_send
     return producer
 
 
-def _expire_next_write(writer: Any, allowed_s: float) -> None:
-    """A freeze can also fall while it connects or encodes. The producer then tries again, through the fence."""
+def _expire_next_write(writer: Any) -> None:
+    """A freeze can also fall while the batch is encoded. The producer then tries again, through the fence."""
+    allowed_s = time.time()
 
     def write(data: bytes) -> None:
         del writer.write

@@ -244,7 +244,7 @@ def test_a_write_that_is_held_up_after_the_fence_must_pass_it_again(rig, monkeyp
     passes, prepare = [], ProduceRequest.prepare
 
     def freeze_once(*arguments):
-        time.sleep(1.1 if len(passes) == 1 else 0)
+        time.sleep(0.3 if len(passes) == 1 else 0)
         return prepare(*arguments)
 
     async def allowed():
