@@ -30,7 +30,7 @@ def fresh_rig(broker):
 
 @contextmanager
 def echo(rig, kind):
-    command = [sys.executable, Path(__file__).with_name("echo.py"), kind, rig.broker, rig.prefix]
+    command = [sys.executable, "-P", Path(__file__).with_name("echo.py"), kind, rig.broker, rig.prefix]
     process = subprocess.Popen(command, cwd=rig.folder)
     try:
         yield
