@@ -11,6 +11,10 @@ from selector.signals.patterns import Pattern, pattern
 MAX_SCHEMA_BYTES = 65_536
 MAX_SUBSCHEMAS = 1000
 MAX_PATTERNS = 64
+# Parsing costs by the byte. Compiling costs by the instruction, and for some patterns by its square.
+MAX_PATTERN_BYTES = 4096  # of all together
+MAX_INSTRUCTIONS = 50_000  # of all together
+_PATTERN_MEMORY_BYTES = 2**18  # of each
 MAX_STEPS = 50_000  # a step is about one subschema applied to one value
 _SCHEMAS_BY_NAME = (
     "properties",
@@ -29,7 +33,7 @@ class UncheckableError(Exception):
 
 @lru_cache(maxsize=MAX_PATTERNS)
 def _compiled(source: str) -> Pattern:
-    return pattern(source, case_sensitive=True)
+    return pattern(source, case_sensitive=True, max_memory_bytes=_PATTERN_MEMORY_BYTES)
 
 
 def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
@@ -51,47 +55,61 @@ def _references(schema: Any) -> list[str]:
     return [node["$ref"] for node in _subschemas(schema) if isinstance(node.get("$ref"), str)]
 
 
+def _sources(schema: Any) -> set[str]:
+    nodes = list(_subschemas(schema))
+    return {node["pattern"] for node in nodes if isinstance(node.get("pattern"), str)}.union(
+        *(node["patternProperties"] for node in nodes if isinstance(node.get("patternProperties"), dict))
+    )
+
+
+def _patterns(schema: Any) -> dict[str, Pattern]:
+    """Raises ValueError, with words that follow "has a pattern that"."""
+    patterns, instructions = {}, 0
+    for source in sorted(_sources(schema)):
+        patterns[source] = _compiled(source)
+        instructions += patterns[source].programsize
+        if instructions > MAX_INSTRUCTIONS:
+            raise ValueError(f"takes its patterns past {MAX_INSTRUCTIONS:,} RE2 instructions")
+    return patterns
+
+
 def limit_broken_by(schema: Any) -> str | None:
-    """Quick enough for the routing path. Like `fault_in`, it never quotes the schema."""
+    """Only measures, so it is quick enough for the routing path. Like `fault_in`, it never quotes the schema."""
     if not isinstance(schema, dict):
         return "should be an object"
     text = to_json(schema)
-    if len(text) > MAX_SCHEMA_BYTES or len(nodes := list(_subschemas(schema))) > MAX_SUBSCHEMAS:
+    if len(text) > MAX_SCHEMA_BYTES or len(list(_subschemas(schema))) > MAX_SUBSCHEMAS:
         return f"is past the limit of {MAX_SCHEMA_BYTES:,} bytes or {MAX_SUBSCHEMAS:,} subschemas"
     if b'"unevaluatedProperties"' in text and b'"patternProperties"' in text:
         # For that pair the library matches with a backtracking engine, in a place that cannot be replaced.
         return "cannot use both unevaluatedProperties and patternProperties"
     if not all(reference.startswith("#") for reference in _references(schema)):
         return "has a $ref that does not start with #, and nothing is fetched"
-    sources = {node["pattern"] for node in nodes if isinstance(node.get("pattern"), str)}
-    sources.update(
-        *(node["patternProperties"] for node in nodes if isinstance(node.get("patternProperties"), dict))
-    )
-    if len(sources) > MAX_PATTERNS:
-        return f"has more than {MAX_PATTERNS} patterns"
-    try:
-        for source in sorted(sources):
-            _compiled(source)
-    except ValueError as error:
-        return f"has a pattern that {error}"
+    if len(sources := _sources(schema)) > MAX_PATTERNS or len("".join(sources).encode()) > MAX_PATTERN_BYTES:
+        return f"is past the limit of {MAX_PATTERNS} patterns or {MAX_PATTERN_BYTES:,} bytes of them"
     return None
 
 
 def fault_in(schema: Any) -> str | None:
-    from jsonschema import SchemaError
-    from referencing import Registry
     from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
 
     if fault := limit_broken_by(schema):
         return fault
     try:
-        _draft_of(schema).check_schema(schema, format_checker=None)
-        resolver = Registry().resolver_with_root(DRAFT202012.detect(schema).create_resource(schema))
+        _patterns(schema)
+    except ValueError as error:
+        return f"has a pattern that {error}"
+    try:
+        # The library's `check_schema` is the same check, with none of our bounds.
+        draft = _draft_of(schema)
+        kind = _Checker(_compiled).validator_class(draft)
+        if broken := next(kind(draft.META_SCHEMA).iter_errors(schema), None):
+            return f"is not a valid JSON Schema: a value breaks the rule `{broken.validator}`"
+        resolver = _registry_of(schema).resolver()
         for reference in _references(schema):
             resolver.lookup(reference)
-    except SchemaError as error:
-        return f"is not a valid JSON Schema: a value breaks the rule `{error.validator}`"
+    except UncheckableError:
+        return f"takes more than {MAX_STEPS:,} steps to check"
     except Unresolvable:
         return "has a $ref that points at nothing"
     except (RecursionError, ValueError, TypeError, AttributeError):
@@ -105,17 +123,24 @@ def _draft_of(schema: dict[str, Any]) -> Any:
     return validators.validator_for(schema, default=Draft202012Validator)
 
 
+def _registry_of(schema: dict[str, Any]) -> Any:
+    """Crawled once, or each `$ref` to an anchor would walk the whole schema."""
+    from referencing import Registry
+    from referencing.jsonschema import DRAFT202012
+
+    return Registry().with_resource("", DRAFT202012.detect(schema).create_resource(schema)).crawl()
+
+
 def failed_keyword(schema: dict[str, Any], answer: str) -> str | None:
     """The first rule that the answer breaks, `json` if it is not JSON, or None if it is valid."""
-    from referencing import Registry
-
     try:
         value = from_json(answer, allow_inf_nan=False)
     except ValueError:
         return "json"
-    kind = _Checker().validator_class(_draft_of(schema))
     try:
-        error = next(kind(schema, registry=Registry()).iter_errors(value), None)
+        # A pattern that was not counted, such as one inside a `default`, is never compiled.
+        kind = _Checker(_patterns(schema).__getitem__).validator_class(_draft_of(schema))
+        error = next(kind(schema, registry=_registry_of(schema)).iter_errors(value), None)
     except Exception:  # a $ref can lead anywhere in the schema, and the library's messages quote the answer
         raise UncheckableError from None
     return None if error is None else str(error.validator or "false")
@@ -130,7 +155,8 @@ def _frozen(value: Any) -> Hashable:
 class _Checker:
     """The library's validator, with its backtracking and quadratic keywords replaced, and its work counted."""
 
-    def __init__(self) -> None:
+    def __init__(self, pattern_of: Callable[[str], Pattern]) -> None:
+        self._pattern_of = pattern_of
         self._steps = 0.0
 
     def _spend(self, steps: float) -> None:
@@ -175,7 +201,7 @@ class _Checker:
         return counted
 
     def _matches(self, source: str, text: str) -> bool:
-        compiled = _compiled(source)
+        compiled = self._pattern_of(source)
         self._spend(0.5 + len(text) * compiled.programsize / 10_000)
         return compiled.search(text.encode()) is not None
 

@@ -8,10 +8,11 @@ import re2
 Pattern = Any
 
 
-def pattern(source: str, case_sensitive: bool) -> Pattern:
+def pattern(source: str, case_sensitive: bool, max_memory_bytes: int | None = None) -> Pattern:
     """It matches bytes. Raises ValueError if RE2 refuses it."""
     options = re2.Options()
     options.case_sensitive, options.log_errors, options.never_capture = case_sensitive, False, True
+    options.max_mem = max_memory_bytes or options.max_mem
     try:
         return re2.compile(source.encode(), options)
     except re2.error as error:

@@ -17,6 +17,9 @@ SURE, UNSURE = Say("sure", [(-0.1, -9.1)]), Say("unsure", [(-2.4, -2.5)])
 PERSON = {"type": "object", "required": ["age"], "properties": {"age": {"type": "integer"}}}
 
 
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
+
+
 def wanting(schema):
     return {"response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}}
 
@@ -166,8 +169,9 @@ def test_when_nothing_passes_a_valid_answer_is_preferred():
         ({"confidence_method": "json_schema"}, {}, "needs one"),
         ({}, wanting("s3cret"), "an object"),
         ({}, wanting({"$ref": "s3cret.json"}), "nothing is fetched"),
-        ({}, wanting({"properties": {"default": {"pattern": "(?=s3cret)"}}}), "RE2"),
-        ({}, wanting({"default": {"pattern": "(?=data)"}}), None),
+        ({}, wanting({"properties": {"default": {"pattern": "(?=s3cret)"}}}), None),  # left to the job
+        ({}, wanting({"pattern": "a" * 4097}), "bytes of them"),
+        ({}, wanting({"default": {"pattern": "a" * 4097}}), None),
         ({}, wanting({"allOf": [{}] * 1000}), "limit"),
         ({}, wanting({"patternProperties": {}, "unevaluatedProperties": False}), "both"),
     ],
@@ -177,9 +181,22 @@ def test_refusals(block, fields, words):
     assert refusal is None if words is None else (words in refusal and "s3cret" not in refusal)
 
 
-@pytest.mark.parametrize("schema", [{"type": "s3cret"}, {"$ref": "#/s3cret"}, {"$schema": ["s3cret"]}])
-def test_a_broken_schema_costs_nothing(schema):
+@pytest.mark.parametrize(
+    ("schema", "words"),
+    [
+        ({"items": {"type": "s3cret"}}, "breaks the rule"),
+        ({"$ref": "#/s3cret"}, "points at nothing"),
+        ({"$schema": ["s3cret"]}, "not a valid"),
+        ({"$schema": DRAFT_4, "enum": [{"a": 1}, {"a": 1}]}, "uniqueItems"),
+        ({"properties": {"default": {"pattern": "(?=s3cret)"}}}, "RE2"),
+        ({"pattern": r"^[\p{L}\p{N} ]{1,100}$"}, "too large"),
+        ({"allOf": [{"pattern": rf"\pL{{10}}{n}"} for n in range(64)]}, "instructions"),
+        ({"allOf": [True] * 13_000}, "steps"),
+    ],
+)
+def test_a_broken_schema_costs_nothing(schema, words):
     run = Played("confidence", request=wanting(schema))
+    assert words in run.result["message"]
     assert (run.reason, run.models, "s3cret" in json.dumps(run.result)) == ("invalid_schema", "", False)
 
 
@@ -199,6 +216,8 @@ def test_a_broken_schema_costs_nothing(schema):
         ),
         ({"$schema": "http://json-schema.org/draft-07/schema#", "items": [{"type": "string"}]}, [1], "type"),
         ({"uniqueItems": True}, [{"n": n} for n in range(20_000)], None),
+        ({"$schema": DRAFT_4, "enum": [{"a": n} for n in range(5900)]}, {"a": -1}, "enum"),
+        ({"$defs": {"a": {"$anchor": "a", "type": "string"}}, "allOf": [{"$ref": "#a"}] * 990}, 1, "type"),
         ({"items": PERSON}, [{"age": n} for n in range(5000)], None),
     ],
 )
@@ -209,10 +228,17 @@ def test_schemas_that_would_be_slow(schema, value, keyword):
 DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}}
 
 
-@pytest.mark.parametrize("schema", [{"$ref": "#"}, {"$ref": "#/$defs/0", "$defs": DOUBLING}])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#"},
+        {"$ref": "#/$defs/0", "$defs": DOUBLING},
+        {"$ref": "#/default", "default": {"pattern": "uncounted"}},
+    ],
+)
 def test_a_check_that_would_not_end_accepts_nothing(schema):
     run = Played(
-        "confidence", {"confidence_method": "json_schema"}, {"a": "1"}, pool="a", request=wanting(schema)
+        "confidence", {"confidence_method": "json_schema"}, {"a": '"1"'}, pool="a", request=wanting(schema)
     )
     assert run.trace["attempts"] == [
         {"model": "a", "verdict": "unscored", "problem": "schema_check_unfinished"}
