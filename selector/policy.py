@@ -1,6 +1,6 @@
 """The compiled, frozen policy. The engine sees this, never the file's keys or dialect."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -73,6 +73,15 @@ class Model:
     description: str = ""
     labels: tuple[str, ...] = ()  # the card's capabilities as it spells them
     billions: float | None = None  # of parameters
+
+
+def admits_tenant(tenants: Collection[str] | None, tenant: str | None) -> bool:
+    """What is kept for some tenants is closed to a request that names none."""
+    return tenants is None or tenant in tenants
+
+
+def admits_data_class(lower_case_classes: Collection[str] | None, data_class: str | None) -> bool:
+    return lower_case_classes is None or not data_class or data_class.lower() in lower_case_classes
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,13 @@
 """`confidence`: a cascade that stops at the first answer which passes its checks."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field
 from pydantic_core import to_json
 
-from selector.config.section import Count, Fraction, Label, Seconds
+from selector.config.section import Count, Fraction, Label, Seconds, lower
 from selector.events import Request
 from selector.loopers import prompts, schemas, scores
 from selector.loopers.base import (
@@ -31,8 +31,8 @@ from selector.loopers.conversation import (
 )
 from selector.loopers.orders import Order, in_order
 from selector.loopers.reply import Reply
-from selector.loopers.settings import Block, OnError, Url
-from selector.policy import Model
+from selector.loopers.settings import Block, Labels, OnError, Url
+from selector.policy import Model, admits_data_class, admits_tenant
 
 Method = Literal["avg_logprob", "margin", "hybrid", "self_verify", "automix_entailment", "json_schema"]
 _THRESHOLDS = {
@@ -60,6 +60,8 @@ class ConfidenceSettings(Block):
     json_schema: dict[str, Any] | None = None
     verifier_server_url: Url | None = None
     verifier_region: Label | None = None
+    verifier_tenants: Labels | None = None
+    verifier_data_classes: Annotated[list[Annotated[Label, lower]], Field(max_length=256)] | None = None
     verifier_timeout_seconds: Seconds = 60
     max_response_bytes: Count | None = None
     on_error: OnError = "skip"
@@ -80,8 +82,13 @@ class Confidence(BaseLooper[ConfidenceSettings]):
     def refusal(self, request: Request) -> str | None:
         settings, schema = self.settings, self._schema(request)
         method, region = settings.confidence_method, (request.region or "").casefold()
-        if method == "automix_entailment" and region not in ("", (settings.verifier_region or "").casefold()):
-            return "The route's verifier is not known to be in the request's region."
+        if method == "automix_entailment":
+            if region not in ("", (settings.verifier_region or "").casefold()):
+                return "The route's verifier is not known to be in the request's region."
+            if not admits_tenant(settings.verifier_tenants, request.tenant):
+                return "The route's verifier is kept for other tenants."
+            if not admits_data_class(settings.verifier_data_classes, request.data_class):
+                return "The route's verifier may not see the request's data class."
         if schema is None and method == "json_schema":
             return "This route checks answers against a schema, so the request needs one in response_format."
         if schema is not None and settings.json_schema is None and (fault := schemas.limit_broken_by(schema)):

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from selector.content import KNOWN_CAPABILITIES, needed_capabilities
-from selector.policy import Candidate, Deployment, Policy, Route
+from selector.policy import Candidate, Deployment, Policy, Route, admits_data_class, admits_tenant
 from selector.query import Option, Query
 from selector.stages import Refusal, Rejections
 from selector.stages.options import bind
@@ -133,14 +133,9 @@ def _model_faults(candidate: Candidate, route: Route, needs: Needs) -> Iterator[
         yield "output_limit"
     if _differs(needs.api_format, model.api_format):
         yield "api_format"
-    # A model that is kept for some tenants is closed to a request that names none.
-    if model.tenants is not None and needs.tenant not in model.tenants:
+    if not admits_tenant(model.tenants, needs.tenant):
         yield "tenant"
-    if (
-        model.data_classes is not None
-        and needs.data_class
-        and needs.data_class.lower() not in model.data_classes
-    ):
+    if not admits_data_class(model.data_classes, needs.data_class):
         yield "data_class"
     if model.name in needs.exclude:
         yield "excluded"
