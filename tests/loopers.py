@@ -15,7 +15,7 @@ TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {}}}]
 
 
 def member(name, weight=0.0, evidence=None, choice=None, **card):
-    model = Model(name, (), **{"price": Price(1, 2)} | card)
+    model = Model(name, **{"deployments": (), "price": Price(1, 2)} | card)
     placed = {"model": name, "deployment": f"{name}-1", "provider_model_id": f"org/{name}"} | (choice or {})
     return Member(Candidate(name, model, evidence=evidence, weight=weight), placed)
 

@@ -24,6 +24,15 @@ class Member(NamedTuple):
     def name(self) -> str:
         return self.candidate.model.name
 
+    @property
+    def seat(self) -> tuple[str, str | None]:
+        return self.name, self.choice.get("deployment")
+
+    @property
+    def max_inflight(self) -> int | None:
+        deployments = self.candidate.model.deployments
+        return next((each.max_inflight for each in deployments if each.name == self.seat[1]), None)
+
 
 @dataclass(frozen=True, slots=True)
 class Brief:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from pydantic_core import to_json
 
-from selector.loopers.base import Answer, Brief, Call, Failure, Round, Run, Verification
+from selector.loopers.base import Answer, Brief, Call, Failure, Member, Round, Run, Verification
 from selector.loopers.reply import Reply
 from selector.loopers.result import (
     MAX_RESULT_BYTES,
@@ -41,7 +41,7 @@ class Job:
         self._run = logic.run(brief)
         self._round: Round | None = None
         self._replies: dict[int, Reply] = {}
-        self._taken = 0
+        self._waiting: list[int] = []  # positions in the round
         self._flying: set[Ticket] = set()
         self._reports: dict[str, CallReport | None] = {}
         self._unsent: list[dict[str, str]] = []
@@ -61,7 +61,7 @@ class Job:
         except Failure as failure:
             self._outcome = failure
             return None
-        self._replies, self._taken = {}, 0
+        self._replies, self._waiting = {}, list(range(len(self._round.calls)))
         if self.ending != "job_timeout":
             self.ending = None
         return self._round
@@ -70,12 +70,14 @@ class Job:
         """The calls to send now. One that a limit forbids gets its reply here, without being sent."""
         assert self._round is not None
         calls, tickets = self._round.calls, []
-        while self._taken < len(calls):
+        for position in list(self._waiting):
             if not self.ending and len(self._flying) >= (self._round.max_concurrent or len(calls)):
                 break
-            position, call = self._taken, calls[self._taken]
-            ticket = self.ending or self._admit(position, call, len(calls) - position)
-            self._taken += 1
+            call = calls[position]
+            if not self.ending and isinstance(call, Call) and self._is_full(call.member):
+                continue
+            ticket = self.ending or self._admit(position, call, len(self._waiting))
+            self._waiting.remove(position)
             if isinstance(ticket, str):
                 self._refuse(position, call, ticket)
                 continue
@@ -83,7 +85,8 @@ class Job:
             self._reports[ticket.id] = None
             self._flying.add(ticket)
             tickets.append(ticket)
-        return tickets
+        # A refusal can end the round, and the calls that were passed over need their replies too.
+        return tickets + self.due() if self.ending and self._waiting else tickets
 
     def record(self, ticket: Ticket, reply: Reply) -> None:
         call = ticket.call
@@ -102,6 +105,11 @@ class Job:
     def time_out(self, whole_job: bool) -> None:
         """After the job's time, the looper still gets to fall back on an answer that it already has."""
         self.ending = "job_timeout" if whole_job else self.ending or "round_timeout"
+
+    def _is_full(self, member: Member) -> bool:
+        """Counts this job's calls alone."""
+        seats = [ticket.call.member.seat for ticket in self._flying if isinstance(ticket.call, Call)]
+        return 0 < (member.max_inflight or 0) <= seats.count(member.seat)
 
     def _admit(self, position: int, call: Call | Verification, calls_left: int) -> Ticket | str:
         if len(self._reports) >= self.integration.max_calls:

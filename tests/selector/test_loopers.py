@@ -13,7 +13,7 @@ from selector.loopers.reply import read_chat
 from selector.loopers.result import MAX_RESULT_BYTES, Result
 from selector.loopers.settings import LooperIntegration
 from selector.loopers.tickets import call_id
-from selector.policy import Model, Price
+from selector.policy import Deployment, Model, Price
 from tests.builders import public_data
 from tests.loopers import TOOLS, Played, looper, member
 from tests.model_server import Say
@@ -270,3 +270,23 @@ def test_every_published_block_loads_and_runs():
                 assert run.result.get("degraded") is False, (path.name, run.result["message"])
                 assert "Q?" in run.prompt(-1) and "{{" not in run.prompt(-1)
     assert kinds == {*LOOPERS, "looper"}
+
+
+def narrow(name, max_inflight):
+    return member(name, deployments=(Deployment(f"{name}-1", name, max_inflight=max_inflight),))
+
+
+def test_a_job_keeps_its_own_calls_within_max_inflight():
+    run = Played("remom", {"breadth_schedule": [16]}, pool=[narrow("a", 2)])
+    assert (run.peak, len(run.models), run.reason) == (2, 17, "synthesized")
+
+
+def test_a_full_deployment_holds_up_no_other():
+    run = Played("ratings", pool=[narrow("a", 1), narrow("a", 1), "b"])
+    assert (run.peak, run.models, run.result["response"]["model"]) == (2, "aba", "a,a,b")
+
+
+def test_a_call_that_waits_for_room_is_dropped_when_its_round_ends():
+    pool = [narrow("a", 1), narrow("a", 1), member("b", context_tokens=1)]
+    run = Played("ratings", {"on_error": "fail"}, pool=pool)
+    assert (run.models, run.reason) == ("a", "context_window")
