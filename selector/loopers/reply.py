@@ -104,8 +104,10 @@ def read_chat(body: bytes) -> Reply:
         chat = _Chat.model_validate_json(body)
     except ValidationError:
         return Reply("server_error", "bad_reply")
+    # No call takes no tokens: a server that does not count writes zeros.
+    usage = chat.usage if chat.usage and (chat.usage.prompt_tokens or chat.usage.completion_tokens) else None
     if not chat.choices:
-        return Reply("server_error", "bad_reply", usage=chat.usage)
+        return Reply("server_error", "bad_reply", usage=usage)
     choice = chat.choices[0]
     return Reply(
         content="".join(text for _, text in parts({"content": choice.message.content})),
@@ -113,7 +115,7 @@ def read_chat(body: bytes) -> Reply:
         tool_calls=[call.model_dump() for call in choice.message.tool_calls or ()],
         finish_reason=choice.finish_reason,
         tokens=(choice.logprobs.content if choice.logprobs else None) or [],
-        usage=chat.usage,
+        usage=usage,
     )
 
 

@@ -95,7 +95,6 @@ class Ticket:
             price, sizes = member.candidate.model.price, (usage.prompt_tokens, usage.completion_tokens)
             report["usage"] = usage_of(*sizes)
             cached = min(usage.cached_tokens or 0, usage.prompt_tokens)
-            # Without sizes, `Price.cost` gives a rate.
-            if (cost := price.cost(*sizes, cached) if any(sizes) else 0.0) is not None:
+            if (cost := price.cost(*sizes, cached)) is not None:
                 report["cost"], report["currency"] = cost, price.currency
         return report

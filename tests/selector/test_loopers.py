@@ -53,7 +53,7 @@ def test_ratings_fails(block, script, models):
         # Model a always costs 10 * 1 + 5 * 2 = 20 millionths.
         (Price(3, 4), Say("x", usage=(100, 50)), {"cost": 520e-6, "unmetered_calls": 0}),
         (Price(3, 4), Say("", usage=(100, 50)), {"cost": 520e-6, "unmetered_calls": 0}),
-        (Price(3, 4), Say("x", usage=(0, 0)), {"cost": 20e-6, "unmetered_calls": 0}),
+        (Price(3, 4), Say("x", usage=(0, 0)), {"metered_cost": 20e-6, "unmetered_calls": 1}),
         (Price(3, 4), 500, {"cost": 20e-6, "unmetered_calls": 0}),
         (Price(3, 4), Say("x", usage=None), {"metered_cost": 20e-6, "unmetered_calls": 1}),
         (Price(3, 4), "hang", {"metered_cost": 20e-6, "unmetered_calls": 1}),
