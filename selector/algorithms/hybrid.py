@@ -1,7 +1,6 @@
 """`hybrid`: a blend of ratings from feedback, `router_dc` and `automix`, adjusted for price and a warm cache."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from selector.algorithms.automix import Automix
@@ -10,7 +9,7 @@ from selector.algorithms.cache_affinity import affinity_bonuses
 from selector.algorithms.embeddings import NoEmbedding
 from selector.algorithms.router_dc import RouterDc
 from selector.algorithms.site import Site
-from selector.algorithms.verdicts import alone, by_score
+from selector.algorithms.verdicts import alone, by_score, fallback
 from selector.config.section import Fraction, NonNegative, Section
 from selector.query import Option, Query
 from selector.tables.opinions import Opinions, Standing, opinions_in
@@ -46,13 +45,15 @@ class Hybrid(BaseRanker[HybridSettings]):
     def rank(self, pool: Sequence[Option], query: Query) -> Ranking:
         if len(pool) == 1:
             return alone(pool)
-        parts = self._components(pool, query)
+        parts, (reason, why) = self._components(pool, query)
+        if not parts:
+            return fallback(pool, reason, why)
         total_weight = sum(weight for weight, _ in parts.values())
         gains: dict[str, Scores] = {option.label: {} for option in pool}
         for name, (weight, scores) in parts.items():
             for label, score in (_min_max(scores) if self.settings.normalize_scores else scores).items():
                 gains[label][name] = score * weight / total_weight
-        scores = {label: sum(each.values()) if parts else 1 / len(pool) for label, each in gains.items()}
+        scores = {label: sum(each.values()) for label, each in gains.items()}
 
         rates = {o.label: o.price.prompt for o in pool if o.price.prompt is not None}
         for label, dearness in _min_max(rates).items() if len(set(rates.values())) > 1 else ():
@@ -68,17 +69,22 @@ class Hybrid(BaseRanker[HybridSettings]):
         ranking.contributions = gains
         return ranking
 
-    def _components(self, pool: Sequence[Option], query: Query) -> dict[str, tuple[float, Scores]]:
-        """The weight and the scores of each that has any."""
+    def _components(
+        self, pool: Sequence[Option], query: Query
+    ) -> tuple[dict[str, tuple[float, Scores]], tuple[str, str]]:
+        """The weight and the scores of each that has any, and the reason to give if none has."""
+        excuse = "below_min_similarity", "No description is similar enough to the request"
         settings, parts = self.settings, {}
         if settings.experience_weight:
             parts["experience"] = settings.experience_weight, _experience(pool, query)
-        with suppress(NoEmbedding):
+        try:
             if shares := self._router_dc.shares(pool, self._router_dc.cosines(pool, query)):
                 parts["router_dc"] = settings.router_dc_weight, shares
+        except NoEmbedding as problem:
+            excuse = problem.reason, str(problem)
         if settings.automix_weight:
             parts["automix"] = settings.automix_weight, self._automix.values(pool, query)
-        return parts
+        return parts, excuse
 
 
 def _experience(pool: Sequence[Option], query: Query) -> Scores:

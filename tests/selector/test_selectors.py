@@ -161,6 +161,20 @@ def test_hybrid_blends_the_components_that_have_scores_and_favours_the_cheap():
     )
 
 
+@pytest.mark.parametrize(
+    ("found", "reason"),
+    [
+        (Found(failure="selector_timeout"), "selector_timeout"),
+        (Found(embedding=[-1, -1]), "below_min_similarity"),
+    ],
+)
+def test_hybrid_with_no_component_left_falls_back(found, reason):
+    models = {name: PAIR[name] | DESCRIBED[name] for name in PAIR}
+    driver = Driver(models, algorithm("hybrid", experience_weight=0, automix_weight=0), resources=Compass())
+    decision = ask_with(driver, found, prompt="hi")
+    assert (decision["model"], decision["reason"], decision["scores"]) == ("A", reason, {})
+
+
 def test_hybrid_leans_to_the_model_with_a_warm_cache():
     driver = Driver({"A": {}, "B": {}}, algorithm("hybrid"))
     driver.ask("first", session_id="s", input_tokens=2048, exclude=("A",))
