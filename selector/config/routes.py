@@ -143,9 +143,9 @@ class RouteCompiler:
                 self.findings.fault((*path, route.algorithm, *inner), problem)
         if names:
             members = self._candidates([ModelRef(model=name) for name in names], None)
-            route = replace(
-                route, named=Route(None, "static", STATIC, members, on_unavailable=route.on_unavailable)
-            )
+            named = Route(None, "static", STATIC, members, on_unavailable=route.on_unavailable)
+            # A helper does not serve the request, so it need not prove that it could.
+            route = replace(route, named=replace(named, requirements=route.requirements) if looper else named)
         if self.builder.shared.looper.endpoint is None:
             result = "answers unavailable" if looper else "falls back to declared order"
             self.findings.warn(

@@ -95,3 +95,19 @@ def test_secrets_stay_out_of_the_version_and_of_faults():
     with pytest.raises(ConfigError, match="endpoint") as raised:
         Driver({"A": {}}, {"type": "ratings"}, **calling("ftp://user:hunter2@host"))
     assert "hunter2" not in str(raised.value)
+
+
+def test_named_models_meet_the_candidate_requirements():
+    known = {"context_window_size": 9000, "max_output_tokens": 1000}
+    driver = Driver(
+        {"A": known, "B": known, "J": {}},
+        {"type": "fusion", "fusion": {"model": "J"}},
+        REFS,
+        routing={"candidate_requirements": {"context": "known_limits"}},
+        **calling(),
+    )
+    decision = driver.ask(prompt="hi", max_output_tokens=10)
+    assert (decision["reason"], decision["rejected"]) == (
+        "required_model_excluded",
+        {"J": ["limits_unknown"]},
+    )
