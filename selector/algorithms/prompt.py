@@ -68,6 +68,8 @@ class Prompt(BaseRanker[PromptSettings]):
                 return fallback(
                     pool, "selector_unavailable", f"The helper {self.helper} may not see this request"
                 )
+            if query.request.preview:
+                return fallback(pool, "selector_unavailable", "A preview asks no helper")
             if not query_text(query.request):
                 return fallback(pool, "selector_unavailable", "The request has no text for the helper")
             if query.named and query.can_wait:

@@ -234,6 +234,12 @@ def test_the_helpers_choice_stands_only_if_it_is_eligible(found, model, reason):
     assert bool(decision["scores"]) == (reason == "helper_choice")
 
 
+def test_a_preview_asks_no_helper():
+    decision = ask_with(prompted(), prompt="hi", preview=True)
+    assert (decision["model"], decision["reason"], decision["scores"]) == ("A", "selector_unavailable", {})
+    assert decision["message"].startswith("A preview asks no helper")
+
+
 def test_a_helper_that_may_not_see_the_request_is_not_asked():
     decision = ask_with(prompted({"data_classes": ["public"]}), prompt="hi", data_class="secret")
     assert (decision["model"], decision["reason"]) == ("A", "selector_unavailable")
