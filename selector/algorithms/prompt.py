@@ -65,9 +65,8 @@ class Prompt(BaseRanker[PromptSettings]):
             return alone(pool)
         if (found := query.found) is None:
             if self.helper and not query.named:
-                return fallback(
-                    pool, "selector_unavailable", f"The helper {self.helper} may not see this request"
-                )
+                why = f"The helper {self.helper} may not see this request, or is failing, full or throttled"
+                return fallback(pool, "selector_unavailable", why)
             if query.request.preview:
                 return fallback(pool, "selector_unavailable", "A preview asks no helper")
             if not query_text(query.request):

@@ -55,6 +55,9 @@ class Brief:
             raise Failure("model_unavailable", f"{name} cannot serve this request.")
         return member
 
+    def has(self, name: str) -> bool:
+        return name in self.named or any(member.name == name for member in self.pool)
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -154,6 +157,10 @@ class BaseLooper(ABC, Generic[SettingsT]):
     def named_models(self) -> Notes:
         """The models that the block itself names, each of which must pass the request's constraints."""
         return iter(())
+
+    def can_run_without(self, absent: set[str], pool: set[str]) -> bool:
+        """Whether a run can succeed with these named models absent, and these candidates at hand."""
+        return not absent
 
     def refusal(self, request: Request) -> str | None:
         """Why this request cannot run."""

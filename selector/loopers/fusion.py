@@ -114,13 +114,16 @@ class Fusion(BaseLooper[FusionSettings]):
         for position, name in enumerate(self.settings.analysis_models):
             yield ("analysis_models", position), name
 
+    def can_run_without(self, absent: set[str], pool: set[str]) -> bool:
+        settings, panel = self.settings, set(self.settings.analysis_models) or pool
+        quorum = settings.min_successful_responses or len(panel)
+        return not absent or (settings.model not in absent and len(panel - absent) >= quorum)
+
     def run(self, brief: Brief) -> Run:
         settings, messages = self.settings, messages_of(brief)
-        panel = [
-            brief.member(name)
-            for name in dict.fromkeys(settings.analysis_models or [member.name for member in brief.pool])
-        ]
-        quorum, is_strict = settings.min_successful_responses or len(panel), settings.on_error == "fail"
+        names = dict.fromkeys(settings.analysis_models or [member.name for member in brief.pool])
+        panel = [brief.member(name) for name in names if brief.has(name)]
+        quorum, is_strict = settings.min_successful_responses or len(names), settings.on_error == "fail"
         replies: list[Reply] = []
         # Nothing is spent on a quorum that cannot be met, before the round or during it.
         if quorum <= len(panel):
@@ -175,14 +178,14 @@ class Fusion(BaseLooper[FusionSettings]):
         return Answer(
             [reply],
             "synthesized",
-            f"{reply.model} judged {len(usable)} of {len(panel)} answers.",
+            f"{reply.model} judged {len(usable)} of {len(names)} answers.",
             False,
             trace,
             shown,
         )
 
     def _fall_back(self, brief: Brief, message: str, trace: dict[str, Any]) -> Run:
-        if not (target := self.settings.quorum_fallback_target):
+        if not (target := self.settings.quorum_fallback_target) or not brief.has(target):
             raise Failure("no_quorum", message, trace)
         reply = yield from ask(self._call(brief, "fallback", brief.member(target), messages_of(brief)))
         if not reply.is_usable:

@@ -41,7 +41,12 @@ class Desk:
         if slip.crew is None or (integration := policy.looper_integration) is None:
             return None
         pool, named = members(route, slip.crew["pool"]), members(route.named, slip.crew["named"])
-        if pool is None or named is None or len(named) < len(route.named.candidates if route.named else ()):
+        if pool is None or named is None:
+            return None
+        absent = {each.label for each in route.named.candidates} - named.keys() if route.named else set()
+        if absent and not (
+            route.looper and route.looper.can_run_without(absent, {m.name for m in pool.values()})
+        ):
             return None
         text, mode = (route.edits and route.edits.system_prompt) or (None, None)
         # A new id for each run, so that the calls of a job that is run again take leases of their own.

@@ -5,6 +5,7 @@ import yaml
 
 from selector import ConfigError, load_policy
 from tests.builders import Driver, calling, document
+from tests.loopers import Played, member
 
 REFS = [{"model": "A"}, {"model": "B"}]
 
@@ -111,3 +112,59 @@ def test_named_models_meet_the_candidate_requirements():
         "required_model_excluded",
         {"J": ["limits_unknown"]},
     )
+
+
+PANEL = {
+    "model": "J",
+    "analysis_models": list("ABC"),
+    "min_successful_responses": 2,
+    "quorum_failure_policy": "fallback",
+    "quorum_fallback_target": "F",
+}
+
+
+def panel(throttled_ms=None, failing=""):
+    driver = Driver({name: {} for name in "ABCJF"}, {"type": "fusion", "fusion": PANEL}, REFS, **calling())
+    for name, wait_ms in (throttled_ms or {}).items():
+        driver.end(model=name, http_status=429, retry_after_ms=wait_ms)
+    for name in failing * 3:
+        driver.end(model=name, http_status=500)
+    return driver
+
+
+@pytest.mark.parametrize(
+    ("throttled_ms", "failing", "named", "degraded"),
+    [
+        ({"C": 1000}, "", "ABFJ", False),
+        ({"C": 1000, "F": 1000}, "", "ABJ", False),
+        ({}, "C", "ABFJ", False),
+        ({"B": 1000}, "C", "ACFJ", True),
+        ({}, "J", "ABCFJ", True),
+    ],
+)
+def test_a_fusion_runs_while_its_quorum_can_be_met(throttled_ms, failing, named, degraded):
+    decision = panel(throttled_ms, failing).ask(prompt="hi")
+    assert (sorted(decision["job"]["named"]), decision["degraded"]) == (list(named), degraded)
+    assert decision["rejected"].keys() == set("ABCJF") - set(named)
+
+
+@pytest.mark.parametrize(
+    ("throttled_ms", "exclude", "retry_after_ms"),
+    [
+        ({"J": 2000, "C": 9000}, (), 2000),
+        ({"B": 3000, "C": 9000, "F": 1000}, (), 3000),
+        ({"J": 2000}, ("C",), None),
+        ({}, ("C",), None),
+    ],
+)
+def test_a_refusal_says_when_enough_named_models_are_back(throttled_ms, exclude, retry_after_ms):
+    decision = panel(throttled_ms).ask(prompt="hi", exclude=exclude)
+    assert (decision["reason"], decision.get("retry_after_ms")) == ("required_model_excluded", retry_after_ms)
+
+
+@pytest.mark.parametrize(
+    ("script", "models", "reason"), [({}, "ABJJ", "synthesized"), ({"A": 500}, "AB", "no_quorum")]
+)
+def test_a_fusion_does_without_those_who_got_no_seat(script, models, reason):
+    run = Played("fusion", PANEL, script, pool="AB", named={name: member(name) for name in "ABJ"})
+    assert (run.models, run.reason) == (models, reason)

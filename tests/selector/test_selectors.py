@@ -240,6 +240,14 @@ def test_a_preview_asks_no_helper():
     assert decision["message"].startswith("A preview asks no helper")
 
 
+def test_a_failing_helper_is_no_last_resort():
+    driver = prompted()
+    for _ in range(3):
+        driver.end(model="H", status="timeout")
+    decision = ask_with(driver, prompt="hi")
+    assert (decision["model"], decision["reason"]) == ("A", "selector_unavailable")
+
+
 def test_a_helper_that_may_not_see_the_request_is_not_asked():
     decision = ask_with(prompted({"data_classes": ["public"]}), prompt="hi", data_class="secret")
     assert (decision["model"], decision["reason"]) == ("A", "selector_unavailable")
