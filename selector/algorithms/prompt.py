@@ -91,7 +91,9 @@ class Prompt(BaseRanker[PromptSettings]):
             {"role": "user", "content": query_text(brief.request)},
         ]
         helper = brief.named[self.settings.model or ""]
-        reply = yield from steps.ask(steps.Call("helper", helper, messages, 0.0, _MOST_OUTPUT_TOKENS))
+        timeout_s = self.settings.timeout_seconds
+        call = steps.Call("helper", helper, messages, 0.0, _MOST_OUTPUT_TOKENS, timeout_s=timeout_s)
+        reply = yield from steps.ask(call)
         if not reply.is_usable:
             raise steps.Failure(_failure_of(reply.problem or ""), "")
         try:

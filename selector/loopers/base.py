@@ -72,6 +72,7 @@ class Call:
     offers_tools: bool = False  # the request's
     top_logprobs: int | None = None  # 0 asks for the chosen tokens' alone
     reasoning_suffices: bool = False  # a reply with reasoning and no content is usable
+    timeout_s: float | None = None  # shortens the endpoint's, and running out counts against the deployment
 
 
 @dataclass(frozen=True, slots=True)

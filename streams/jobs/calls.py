@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
+from math import inf
 from typing import Any
 from urllib.parse import quote
 
@@ -33,12 +34,9 @@ def open_session() -> aiohttp.ClientSession:
     )
 
 
-async def execute(
-    job: Job, session: aiohttp.ClientSession, report: Reporter, time_limit_s: float | None = None
-) -> Result:
+async def execute(job: Job, session: aiohttp.ClientSession, report: Reporter) -> Result:
     """Every Started that is reported is followed by its Completion, even if this is cancelled."""
-    limit_s = job.integration.job_timeout_seconds
-    ends_at = _now() + (limit_s if time_limit_s is None else min(limit_s, time_limit_s))
+    ends_at = _now() + job.integration.job_timeout_seconds
     while (round_ := job.next_round()) is not None:
         await _play(job, round_, session, report, ends_at)
     return job.result()
@@ -106,7 +104,8 @@ class _Exchange:
         if isinstance(call, Call):
             if integration.endpoint is None:
                 return Reply("cancelled", "no_endpoint")
-            url, timeout_s, read = integration.endpoint, integration.timeout_seconds, read_chat
+            url, read = integration.endpoint, read_chat
+            timeout_s = min(integration.timeout_seconds, call.timeout_s or inf)
             headers |= {name.lower(): value for name, value in integration.headers.items()}
             headers["x-selector-deployment"] = quote(call.member.choice.get("deployment", ""), safe="/:@")
         else:

@@ -64,12 +64,12 @@ class Desk:
         )
         return Job(logic, brief, integration)
 
-    async def execute(self, job: Job, partition: int, time_limit_s: float | None = None) -> Result:
+    async def execute(self, job: Job, partition: int) -> Result:
         def report(event: Started | Completion) -> None:
             if self.reports.qsize() < _MOST_UNSENT_REPORTS:  # beyond it, leases end by expiry
                 self.reports.put_nowait((partition, event))
 
-        return await execute(job, self._session, report, time_limit_s)
+        return await execute(job, self._session, report)
 
     async def send_reports(self) -> None:
         while True:

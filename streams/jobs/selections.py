@@ -57,7 +57,7 @@ class Selections:
             # The helper's call is no call of the request's, so it gets none of its tools or limits.
             bare = Request(request_id=request.request_id, prompt=query_text(request))
             if job := self._desk.job(ranker, bare, slip, policy, route):
-                return found_in(await self._desk.execute(job, partition, ranker.settings.timeout_seconds))
+                return found_in(await self._desk.execute(job, partition))
         return Found(failure="selector_unavailable")
 
 

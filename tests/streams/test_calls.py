@@ -5,8 +5,14 @@ import os
 
 import pytest
 
-from selector import Completion, Started
+from selector import Completion, Request, Started
+from selector.jobs import Waiting
 from streams.jobs.calls import execute, open_session
+from streams.jobs.desk import Desk
+from streams.jobs.policies import Policies
+from streams.jobs.records import Slip
+from streams.jobs.selections import Selections
+from tests.builders import Driver, calling
 from tests.loopers import job_for, member
 from tests.model_server import FAULTS, Say, model_server
 
@@ -31,7 +37,7 @@ OUTCOMES = {
 }
 
 
-def run(url, kind, block=None, limits=None, time_limit_s=None, **setting):
+def run(url, kind, block=None, limits=None, **setting):
     job = job_for(
         kind, block, limits={"endpoint": url, "max_response_bytes_mb": 1} | (limits or {}), **setting
     )
@@ -39,7 +45,7 @@ def run(url, kind, block=None, limits=None, time_limit_s=None, **setting):
 
     async def main():
         async with open_session() as session:
-            return await execute(job, session, events.append, time_limit_s)
+            return await execute(job, session, events.append)
 
     result = asyncio.run(main())
     # Whatever happened, each model call opened one lease and then closed it.
@@ -137,17 +143,17 @@ def test_concurrency_is_bounded(server):
 
 
 @pytest.mark.parametrize(
-    ("block", "limits", "time_limit_s", "problem", "reason"),
+    ("block", "limits", "problem", "reason"),
     [
-        ({"min_successful_responses": 1}, {}, None, "not_needed", "synthesized"),
-        ({"round_timeout_seconds": 0.4}, {}, None, "round_timeout", "synthesized"),
-        ({}, {"job_timeout_seconds": 0.4}, 60, "job_timeout", "earlier_round"),
-        ({"on_error": "fail"}, {}, 0.4, "job_timeout", "job_timeout"),
+        ({"min_successful_responses": 1}, {}, "not_needed", "synthesized"),
+        ({"round_timeout_seconds": 0.4}, {}, "round_timeout", "synthesized"),
+        ({}, {"job_timeout_seconds": 0.4}, "job_timeout", "earlier_round"),
+        ({"on_error": "fail"}, {"job_timeout_seconds": 0.4}, "job_timeout", "job_timeout"),
     ],
 )
-def test_a_call_that_is_no_longer_wanted_is_cancelled(server, block, limits, time_limit_s, problem, reason):
+def test_a_call_that_is_no_longer_wanted_is_cancelled(server, block, limits, problem, reason):
     server.script["a"] = "hang"
-    result, _ = run(server.url, "remom", BLOCKS["remom"] | block, limits, time_limit_s)
+    result, _ = run(server.url, "remom", BLOCKS["remom"] | block, limits)
     assert (outcomes(result)[0], result["reason"], result["unmetered_calls"]) == (
         ("cancelled", problem),
         reason,
@@ -155,9 +161,11 @@ def test_a_call_that_is_no_longer_wanted_is_cancelled(server, block, limits, tim
     )
 
 
-def test_a_job_with_no_time_left_sends_nothing(server):
-    result, _ = run(server.url, "ratings", time_limit_s=0)
-    assert (result["reason"], server.calls) == ("job_timeout", [])
+def test_a_job_with_no_time_left_sends_nothing():
+    job = job_for("ratings")
+    job.time_out(whole_job=True)
+    job.next_round()
+    assert (job.due(), job.next_round(), job.result()["reason"]) == ([], None, "job_timeout")
 
 
 def test_cancelling_the_job_closes_its_leases_and_connections(server):
@@ -182,6 +190,47 @@ def test_cancelling_the_job_closes_its_leases_and_connections(server):
 
     asyncio.run(main())
     assert [getattr(event, "status", "started") for event in events] == ["started"] * 3 + ["cancelled"] * 3
+
+
+def helped(server, helper=None, **block):
+    algorithm = {"type": "prompt", "prompt": {"model": "H", "instructions": "Choose."} | block}
+    models = {"A": {}, "B": {}, "H": helper or {}}
+    return Driver(models, algorithm, [{"model": "A"}, {"model": "B"}], **calling(server.url))
+
+
+def at_desk(decided_by, run_by, step, crew, work):
+    """What `work(desk, slip)` gives in a runner that has only one policy, and the calls' reports."""
+    version = decided_by.engine.policy.version
+    slip = Slip(
+        version=1, step=step, recipe="default", route="r", policy_version=version, offset=0, crew=crew
+    )
+
+    async def main():
+        async with open_session() as session:
+            desk = Desk(None, Policies(run_by.engine.policy), None, session)
+            return await work(desk, slip), [desk.reports.get_nowait()[1] for _ in range(desk.reports.qsize())]
+
+    return asyncio.run(main())
+
+
+def ask_helper(decided_by, run_by, **fields):
+    request = Request(request_id="q", prompt="hi", **fields)
+    with pytest.raises(Waiting) as raised:
+        decided_by.engine.route(request, decided_by.now, can_wait=True)
+    return at_desk(
+        decided_by,
+        run_by,
+        "prompt",
+        raised.value.crew,
+        lambda desk, slip: Selections(desk, None)._find(request, slip, 0),
+    )
+
+
+def test_a_helper_that_hangs_is_reported_as_a_timeout(server):
+    server.script["H"] = "hang"
+    driver = helped(server, timeout_seconds=0.05)
+    found, (_, completion) = ask_helper(driver, driver)
+    assert (found.failure, completion.status) == ("selector_timeout", "timeout")
 
 
 @pytest.mark.skipif(
