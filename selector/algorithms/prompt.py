@@ -84,7 +84,7 @@ class Prompt(BaseRanker[PromptSettings]):
         return Ranking(order, scores, "helper_choice", f"The helper {self.helper} chose {found.chosen}.")
 
     def run(self, brief: steps.Brief) -> steps.Run:
-        """The job's side: one call."""
+        """The job's side: one call, which has the request's text and none of its tools or limits."""
         listing = "\n".join(f"- {each.name}: {each.candidate.model.description}" for each in brief.pool)
         messages: list[steps.Message] = [
             {"role": "system", "content": f"{self.settings.instructions}\n\nModels:\n{listing}\n\n{_FORMAT}"},

@@ -5,15 +5,17 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from selector.decision import CODES, Choice, Decision
+from selector.content import estimate_input_tokens
+from selector.decision import CODES, Choice, Crew, Decision
 from selector.events import Request
 from selector.loopers.base import Looper
-from selector.policy import Route
+from selector.policy import Policy, Route
 from selector.query import Option, Query
 from selector.stages import Refusal, reject
 from selector.stages.availability import available
 from selector.stages.constraints import Constraints
 from selector.stages.placement import place
+from selector.tables.state import Tables
 
 _WHERE_DATA_MAY_GO = {"request_id", "provider", "region", "tenant", "data_class", "exclude"}
 
@@ -58,6 +60,28 @@ def _as_named_see_it(route: Route, query: Query) -> Query:
     # A helper reads only the request's text, and the ledger checks that against its window.
     request = Request(**query.request.model_dump(include=_WHERE_DATA_MAY_GO))
     return replace(query, request=request, input_tokens=0, output_budget=None, output_tokens=0)
+
+
+def still_allows(policy: Policy, route: Route, request: Request, crew: Crew) -> bool:
+    """Whether a crew that another policy chose passes this one's hard constraints. The request is as edited."""
+    if route.cannot_run or (route.looper and route.looper.refusal(request)):
+        return False
+    tokens = estimate_input_tokens(request) if request.input_tokens is None else request.input_tokens
+    budget = request.max_output_tokens
+    if budget is None and route.edits and route.edits.budget_is_automatic:
+        budget = 1
+    query = Query(request, 0.0, 0, tokens, budget, 0, {})
+    constraints = Constraints(policy, Tables(policy, ""))
+
+    def allows(part: Route | None, choices: dict[str, Choice], query: Query) -> bool:
+        options = constraints.apply(part, query).eligible if part else ()
+        allowed = [(option.label, seat.choice) for option in options for seat in option.seats]
+        return all(entry in allowed for entry in choices.items())
+
+    # A helper's job calls no candidate, and its choice is checked when it comes back.
+    return allows(route.named, crew["named"], _as_named_see_it(route, query)) and (
+        route.looper is None or allows(route, crew["pool"], query)
+    )
 
 
 def start_job(

@@ -15,6 +15,7 @@ from selector.loopers.base import Brief
 from selector.loopers.ledger import Job, Logic
 from selector.loopers.result import Result
 from selector.policy import Route
+from selector.stages.crew import still_allows
 from streams.dead_letters import log_fault
 from streams.jobs.calls import execute
 from streams.jobs.policies import Policies, members
@@ -37,8 +38,10 @@ class Desk:
     def job(
         self, logic: Logic, request: Request, slip: Slip, policy: Policy, route: Route, paused: Any = None
     ) -> Job | None:
-        """None if the policy has changed, and no longer has whom the job was to call."""
+        """None if the policy has changed, and no longer has or allows whom the job was to call."""
         if slip.crew is None or (integration := policy.looper_integration) is None:
+            return None
+        if policy.version != slip.policy_version and not still_allows(policy, route, request, slip.crew):
             return None
         pool, named = members(route, slip.crew["pool"]), members(route.named, slip.crew["named"])
         if pool is None or named is None:

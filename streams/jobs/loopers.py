@@ -106,7 +106,9 @@ class Loopers:
         if route is None or route.looper is None:
             return _error(request, "policy_changed", "The policy no longer has this looper's route.")
         if (job := self._desk.job(route.looper, request, slip, policy, route, pause and pause.state)) is None:
-            return _error(request, "policy_changed", "The route no longer has the models that were chosen.")
+            return _error(
+                request, "policy_changed", "The policy no longer allows the calls that were planned."
+            )
         result = await self._desk.execute(job, partition)
         if job.paused is not None:
             pause = Pause(

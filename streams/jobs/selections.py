@@ -53,11 +53,12 @@ class Selections:
         policy, route = await self._desk.policies.route_of(slip)
         if route and slip.step == "embed" and (encoder := route.ranker.encoder):
             return Found(embedding=await self._batcher.encode(encoder, query_text(request) or ""))
-        if route and isinstance(ranker := route.ranker, Prompt):
-            # The helper's call is no call of the request's, so it gets none of its tools or limits.
-            bare = Request(request_id=request.request_id, prompt=query_text(request))
-            if job := self._desk.job(ranker, bare, slip, policy, route):
-                return found_in(await self._desk.execute(job, partition))
+        if (
+            route
+            and isinstance(ranker := route.ranker, Prompt)
+            and (job := self._desk.job(ranker, request, slip, policy, route))
+        ):
+            return found_in(await self._desk.execute(job, partition))
         return Found(failure="selector_unavailable")
 
 

@@ -2,18 +2,21 @@
 
 import asyncio
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from selector import Completion, Request, Started
 from selector.jobs import Waiting
+from streams.jobs import policies
 from streams.jobs.calls import execute, open_session
 from streams.jobs.desk import Desk
+from streams.jobs.loopers import Loopers
 from streams.jobs.policies import Policies
 from streams.jobs.records import Slip
 from streams.jobs.selections import Selections
 from tests.builders import Driver, calling
-from tests.loopers import job_for, member
+from tests.loopers import TOOLS, job_for, member
 from tests.model_server import FAULTS, Say, model_server
 
 GOOD = Say("fine", logprobs=[-0.1])
@@ -194,7 +197,7 @@ def test_cancelling_the_job_closes_its_leases_and_connections(server):
 
 def helped(server, helper=None, **block):
     algorithm = {"type": "prompt", "prompt": {"model": "H", "instructions": "Choose."} | block}
-    models = {"A": {}, "B": {}, "H": helper or {}}
+    models = {"A": IN_EU, "B": IN_EU, "H": helper or {}}
     return Driver(models, algorithm, [{"model": "A"}, {"model": "B"}], **calling(server.url))
 
 
@@ -231,6 +234,73 @@ def test_a_helper_that_hangs_is_reported_as_a_timeout(server):
     driver = helped(server, timeout_seconds=0.05)
     found, (_, completion) = ask_helper(driver, driver)
     assert (found.failure, completion.status) == ("selector_timeout", "timeout")
+
+
+def loop(decided_by, run_by, **fields):
+    request, record = Request(request_id="q", prompt="hi", **fields), SimpleNamespace(partition=0)
+    crew = decided_by.engine.route(request, decided_by.now)["job"]
+    return at_desk(
+        decided_by,
+        run_by,
+        "looper",
+        crew,
+        lambda desk, slip: Loopers(desk, None, None, 1, None)._result(request, record, slip),
+    )[0]
+
+
+IN_EU = {"backend_refs": [{"name": "one", "region": "eu"}]}
+ASKER = {"region": "eu", "tenant": "t", "data_class": "secret"}
+CHANGES = [
+    ({"price": 1}, True),
+    ({"backend_refs": [{"name": "one", "region": "us"}, {"name": "two", "region": "eu"}]}, False),
+    ({"tenants": ["other"]}, False),
+    ({"data_classes": ["public"]}, False),
+]
+
+
+@pytest.fixture
+def no_catching_up(monkeypatch):
+    monkeypatch.setattr(policies, "_CATCH_UP_S", 0)
+
+
+@pytest.mark.parametrize("name", "AJ")
+@pytest.mark.parametrize(("change", "is_allowed"), CHANGES)
+def test_a_crew_is_checked_again_under_another_policy(server, no_catching_up, name, change, is_allowed):
+    fusion = {"type": "fusion", "fusion": {"model": "J"}}
+    old, new = (
+        Driver({"A": IN_EU, "J": IN_EU} | {name: keys}, fusion, [{"model": "A"}], **calling(server.url))
+        for keys in (IN_EU, IN_EU | change)
+    )
+    reason = loop(old, new, **ASKER)["reason"]
+    assert (reason, len(server.calls)) == (("synthesized", 3) if is_allowed else ("policy_changed", 0))
+
+
+@pytest.mark.parametrize(("change", "is_allowed"), CHANGES)
+def test_a_helper_is_checked_again_under_another_policy(server, no_catching_up, change, is_allowed):
+    server.script["H"] = Say('{"selected_model": "B", "rationale": "x"}')
+    found, _ = ask_helper(helped(server, IN_EU), helped(server, IN_EU | change), tools=TOOLS, **ASKER)
+    assert (found.chosen, found.failure) == (("B", None) if is_allowed else (None, "selector_unavailable"))
+    assert ["tools" in seen.body for seen in server.calls] == [False] * is_allowed
+
+
+def test_a_verifier_is_checked_again_under_another_policy(server, no_catching_up):
+    block = {"confidence_method": "automix_entailment", "verifier_server_url": server.base_url}
+    old, new = (
+        Driver(
+            {"A": IN_EU},
+            {"type": "confidence", "confidence": block | {"verifier_region": region}},
+            **calling(server.url),
+        )
+        for region in ("eu", "us")
+    )
+    assert (loop(old, new, **ASKER)["reason"], server.calls) == ("policy_changed", [])
+
+
+def test_the_runner_accepts_a_panel_that_is_one_short(server):
+    block = {"analysis_models": ["A", "B"], "min_successful_responses": 1}
+    driver = Driver({"A": {}, "B": {}}, {"type": "fusion", "fusion": block}, **calling(server.url))
+    driver.end(model="A", http_status=429)
+    assert loop(driver, driver)["message"] == "B judged 1 of 2 answers."
 
 
 @pytest.mark.skipif(
