@@ -145,6 +145,18 @@ class Protection:
     stability: float
 
 
+class CallRules(NamedTuple):
+    """What a route's plugins ask of each call that its looper makes."""
+
+    allowed_tools: tuple[str, ...] = ()  # empty allows all
+    blocked_tools: tuple[str, ...] = ()
+    blocked_params: tuple[str, ...] = ()
+    budget_limit: int | None = None
+
+
+NO_RULES = CallRules()
+
+
 @dataclass(frozen=True, slots=True)
 class Edits:
     """What a route's plugins would do to a request before a model saw it."""
@@ -180,6 +192,7 @@ class Route:
     origin: Origin | None = None
     looper: "Looper | None" = None
     output_contract: str | None = None
+    call_rules: CallRules = NO_RULES
     # A route over the judges, planners and helpers that the algorithm names, so that they pass the same stages.
     named: "Route | None" = None
 

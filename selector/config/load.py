@@ -226,4 +226,4 @@ def _what_it_reads(route: Route) -> object:
     if route.looper is None:
         return route.ranker.identity
     members = [(each.weight, each.model.billions) for each in route.candidates]
-    return members, route.output_contract, route.edits and route.edits.system_prompt
+    return members, route.output_contract, route.edits and route.edits.system_prompt, route.call_rules

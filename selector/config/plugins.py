@@ -1,6 +1,6 @@
 """The plugins that bear on selection. All others are accepted and listed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -8,7 +8,7 @@ from pydantic import Field
 from selector.config.faults import Findings
 from selector.config.section import KeyPath, Label, NonNegative, Section
 from selector.config.typed import to_section
-from selector.policy import Edits
+from selector.policy import NO_RULES, CallRules, Edits
 
 _FIELD_BY_PARAMETER = {
     "max_tokens": "max_output_tokens",
@@ -17,6 +17,8 @@ _FIELD_BY_PARAMETER = {
     "tools": "tools",
     "response_format": "response_format",
 }
+# A looper sends none of these from the request, and cannot work without its own.
+_LOOPERS_OWN = frozenset({"model", "messages", "logprobs", "top_logprobs", "reasoning_effort"})
 
 
 class Plugin(Section):
@@ -37,21 +39,34 @@ class _Settings(Section):
     blocked_params: list[str] = Field(default_factory=list)
 
 
+class _LooperSettings(_Settings):
+    """With the keys that other routes leave to their caller."""
+
+    allow_tools: list[str] = Field(default_factory=list)
+    block_tools: list[str] = Field(default_factory=list)
+    # Both hold of every call, since a looper asks for one choice and sends no parameter that it does not know.
+    max_n: Any = None
+    strip_unknown: Any = None
+
+
 def compile_plugins(
-    plugins: Sequence[Plugin], path: KeyPath, findings: Findings
-) -> tuple[Edits | None, str | None]:
-    """How the request would be changed, and the fixed answer of a `fast_response`."""
+    plugins: Sequence[Plugin], path: KeyPath, findings: Findings, has_looper: bool
+) -> tuple[Edits | None, CallRules, str | None]:
+    """How the request would be changed, a looper's rules, and the fixed answer of a `fast_response`."""
     active: dict[str, _Settings] = {}
+    kind = _LooperSettings if has_looper else _Settings
+    unapplied: list[KeyPath] = []
     for position, plugin in enumerate(plugins):
         if plugin.type not in ("fast_response", "request_params", "tools", "system_prompt"):
             findings.unused.add(f"plugin {plugin.type}")
             findings.ignored.add((*path, position))
+            unapplied += [(*path, position)] if _is_on(plugin.configuration.get("enabled", True)) else []
             continue
-        settings = to_section(
-            _Settings, dict(plugin.configuration), findings, (*path, position, "configuration")
-        )
+        at = (*path, position, "configuration")
+        settings = to_section(kind, dict(plugin.configuration), findings, at)
         if settings and settings.enabled:
             active[plugin.type] = settings
+            unapplied += [(*at, *inner) for inner in _unapplied(plugin, settings)]
     limits = active.get("request_params", _Settings())
     dropped = {_FIELD_BY_PARAMETER[name] for name in limits.blocked_params if name in _FIELD_BY_PARAMETER}
     if "tools" in active and active["tools"].mode == "none":
@@ -66,6 +81,31 @@ def compile_plugins(
         added_tokens=-(-len(prompt.encode()) // 4),
         system_prompt=(prompt, active["system_prompt"].mode) if prompt else None,
     )
-    return None if edits == Edits() else edits, active[
-        "fast_response"
-    ].message if "fast_response" in active else None
+    fixed_response = active["fast_response"].message if "fast_response" in active else None
+    rules = NO_RULES
+    if has_looper and fixed_response is None:
+        blocked = tuple(sorted(set(limits.blocked_params) - _LOOPERS_OWN))
+        rules = CallRules(blocked_params=blocked, budget_limit=edits.budget_limit)
+        if isinstance(tools := active.get("tools"), _LooperSettings) and tools.mode == "filtered":
+            rules = rules._replace(
+                allowed_tools=tuple(tools.allow_tools), blocked_tools=tuple(tools.block_tools)
+            )
+        for where in unapplied:
+            findings.warn(where, "is not applied to the calls that this route's looper makes")
+    return None if edits == Edits() else edits, rules, fixed_response
+
+
+def _is_on(value: Any) -> bool:
+    return bool(value) and str(value).lower() not in ("false", "no", "off", "0")
+
+
+def _unapplied(plugin: Plugin, settings: _Settings) -> Iterator[KeyPath]:
+    applied = set(_LooperSettings.model_fields)
+    if plugin.type == "tools" and settings.mode not in ("filtered", "none"):
+        applied -= {"allow_tools", "block_tools"}
+        if settings.mode not in (None, "passthrough"):
+            applied.remove("mode")
+    yield from ((key,) for key, value in plugin.configuration.items() if key not in applied and _is_on(value))
+    yield from (
+        ("blocked_params", n) for n, name in enumerate(settings.blocked_params) if name in _LOOPERS_OWN
+    )

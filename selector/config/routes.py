@@ -13,6 +13,7 @@ from selector.config.models import Declared
 from selector.config.plugins import compile_plugins
 from selector.config.schema import Defaults, ModelRef, RouteEntry
 from selector.config.section import KeyPath
+from selector.loopers import LOOPERS
 from selector.policy import Candidate, Edits, Evidence, Origin, Requirements, Route
 from selector.quality.book import QualityBook
 from selector.quality.builtin import DEFAULT_INDEX
@@ -41,7 +42,10 @@ class RouteCompiler:
             problem = f"unknown index{suggest(index, self.book.indices)}"
             self.findings.fault((*at, algorithm.type, "quality", "index"), problem)
         self._check_references(entry, path)
-        edits, fixed_response = compile_plugins(entry.plugins, (*path, "plugins"), self.findings)
+        has_looper = algorithm.type in LOOPERS and bool(entry.model_refs) and not entry.action
+        edits, call_rules, fixed_response = compile_plugins(
+            entry.plugins, (*path, "plugins"), self.findings, has_looper
+        )
         candidates = self._candidates(entry.model_refs, ranker.quality)
         route = Route(
             name=entry.name,
@@ -60,6 +64,7 @@ class RouteCompiler:
             tier=entry.tier,
             condition=compile_rules(entry.rules, library, (*path, "rules"), self.findings),
             edits=edits,
+            call_rules=call_rules,
             fixed_response=fixed_response,
         )
         if fixed_response is not None:

@@ -9,7 +9,7 @@ from selector.config.section import KeyPath, Section
 from selector.decision import Choice
 from selector.events import Request
 from selector.loopers.reply import Reply
-from selector.policy import Candidate, Model
+from selector.policy import NO_RULES, CallRules, Candidate, Model
 
 Message = dict[str, Any]
 
@@ -47,6 +47,7 @@ class Brief:
     paused: dict[str, Any] | None = field(default=None, repr=False)
     job_id: str = "job"
     now_s: float = 0.0
+    rules: CallRules = NO_RULES
 
     def member(self, name: str) -> Member:
         # The pool comes first, since its entries carry the route's reasoning controls.

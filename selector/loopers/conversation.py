@@ -5,6 +5,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from selector.content import parts
+from selector.events import Request
 from selector.loopers.base import Brief, Call, Member, Message
 
 
@@ -21,6 +22,27 @@ def messages_of(brief: Brief) -> list[Message]:
     elif messages and messages[0].get("role") == "system":
         text += "\n\n" + text_of(messages.pop(0))
     return [{"role": "system", "content": text}, *messages]
+
+
+def with_allowed_tools(brief: Brief) -> Request:
+    request, rules = brief.request, brief.rules
+    tools = [
+        tool
+        for tool in request.tools or ()
+        if (name := _name_of(tool)) not in rules.blocked_tools and name in (rules.allowed_tools or [name])
+    ]
+    if len(tools) == len(request.tools or ()):
+        return request
+    choice = request.tool_choice
+    if isinstance(choice, dict) and _name_of(choice) not in map(_name_of, tools):
+        choice = None  # an endpoint refuses to force a tool that it was not given
+    return request.model_copy(update={"tools": tools or None, "tool_choice": choice})
+
+
+def _name_of(tool: dict[str, Any]) -> Any:
+    """A provider's built-in tool has no name but its type."""
+    inner = tool.get("function") or tool.get(str(tool.get("type")))
+    return (inner if isinstance(inner, dict) else tool).get("name", tool.get("type"))
 
 
 def text_of(message: Message) -> str:

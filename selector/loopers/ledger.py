@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from pydantic_core import to_json
 
 from selector.loopers.base import Answer, Brief, Call, Failure, Member, Round, Run, Verification
+from selector.loopers.conversation import with_allowed_tools
 from selector.loopers.reply import Reply
 from selector.loopers.result import (
     MAX_RESULT_BYTES,
@@ -34,6 +35,7 @@ class Job:
     """
 
     def __init__(self, logic: Logic, brief: Brief, integration: LooperIntegration) -> None:
+        brief = replace(brief, request=with_allowed_tools(brief))
         self.brief, self.integration = brief, integration
         self.paused: dict[str, Any] | None = None
         self.ending: str | None = None
@@ -119,18 +121,23 @@ class Job:
             return Ticket(name, position, call, call.body)
         model, request = call.member.candidate.model, self.brief.request
         size = input_tokens_of(call, request)
-        budget = call.max_tokens and min(call.max_tokens, model.output_tokens or call.max_tokens)
+        rules = self.brief.rules
+        ceiling = min(filter(None, (model.output_tokens, rules.budget_limit)), default=None)
+        budget = call.max_tokens and min(call.max_tokens, ceiling or call.max_tokens)
         if model.context_tokens and size + (budget or 1) > model.context_tokens:
             return "context_window"
         left = self.integration.max_total_tokens - self._tokens
-        output = budget or model.output_tokens or _ASSUMED_OUTPUT_TOKENS
+        output = budget or ceiling or _ASSUMED_OUTPUT_TOKENS
         if model.context_tokens:
             output = min(output, model.context_tokens - size)
         if not budget and (share := left // calls_left - size) < output:
             budget = output = share
         if output < 1 or size + output > left:
             return "token_limit"
-        body = body_of(call, request, self.integration.send_model, budget)
+        body = body_of(call, request, self.integration.send_model, output if rules.budget_limit else budget)
+        # A blocked budget is the request's, and is gone already. What is left enforces our own limits.
+        for key in set(rules.blocked_params) - {"max_completion_tokens"}:
+            body.pop(key, None)
         return Ticket(name, position, call, body, size + output)
 
     def _refuse(self, position: int, call: Call | Verification, problem: str) -> None:

@@ -64,6 +64,7 @@ class Desk:
             paused,
             job_id,
             time.time(),
+            route.call_rules,
         )
         return Job(logic, brief, integration)
 

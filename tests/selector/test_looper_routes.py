@@ -168,3 +168,31 @@ def test_a_refusal_says_when_enough_named_models_are_back(throttled_ms, exclude,
 def test_a_fusion_does_without_those_who_got_no_seat(script, models, reason):
     run = Played("fusion", PANEL, script, pool="AB", named={name: member(name) for name in "ABJ"})
     assert (run.models, run.reason) == (models, reason)
+
+
+def policy_with(kind, **plugins):
+    route = {"plugins": [{"type": name, "configuration": keys} for name, keys in plugins.items()]}
+    return Driver({"A": {}}, {"type": kind}, route=route, **calling()).engine.policy
+
+
+def test_what_a_looper_does_not_apply_is_warned_of():
+    plugins = {
+        "tools": {"block_tools": ["shell"], "semantic_selection": True, "strip_tool_history": False},
+        "request_params": {"blocked_params": ["temperature", "logprobs"], "max_n": 1},
+        "memory": {},
+        "rag": {"enabled": False},
+    }
+    warnings = policy_with("confidence", **plugins).warnings
+    assert [warning.split(": ")[1].partition(".plugins")[2] for warning in warnings] == [
+        "[0].configuration.block_tools",
+        "[0].configuration.semantic_selection",
+        "[1].configuration.blocked_params[1]",
+        "[2]",
+    ]
+    assert policy_with("static", **plugins).warnings == ()
+
+
+@pytest.mark.parametrize(("kind", "count"), [("confidence", 2), ("static", 1)])
+def test_a_tool_list_is_part_of_the_version_only_where_it_is_applied(kind, count):
+    policies = [policy_with(kind, tools={"mode": "filtered", "block_tools": [name]}) for name in "ab"]
+    assert len({policy.version for policy in policies}) == count

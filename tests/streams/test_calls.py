@@ -303,6 +303,43 @@ def test_the_runner_accepts_a_panel_that_is_one_short(server):
     assert loop(driver, driver)["message"] == "B judged 1 of 2 answers."
 
 
+def tool(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+def plugged(server, algorithm, **plugins):
+    route = {"plugins": [{"type": kind, "configuration": keys} for kind, keys in plugins.items()]}
+    return Driver({"A": {}}, algorithm, route=route, **calling(server.url))
+
+
+@pytest.mark.parametrize(
+    ("lists", "offered", "is_forced"),
+    [
+        ({"block_tools": ["shell"]}, ["look", "mail"], False),
+        ({"allow_tools": ["shell", "look"], "block_tools": ["look"]}, ["shell"], True),
+        ({"allow_tools": ["other"]}, [], False),
+    ],
+)
+def test_a_looper_offers_only_the_tools_that_its_route_allows(server, lists, offered, is_forced):
+    driver = plugged(server, {"type": "confidence"}, tools={"mode": "filtered"} | lists)
+    loop(driver, driver, tools=[tool("look"), tool("shell"), tool("mail")], tool_choice=tool("shell"))
+    body = server.calls[0].body
+    assert (body.get("tools", []), "tool_choice" in body) == ([tool(name) for name in offered], is_forced)
+
+
+@pytest.mark.parametrize(
+    ("block", "budget"), [({}, 100), ({"max_completion_tokens": 500}, 100), ({"max_completion_tokens": 7}, 7)]
+)
+def test_request_params_hold_for_every_call(server, block, budget):
+    params = {"blocked_params": ["temperature", "max_completion_tokens"], "max_tokens_limit": 100}
+    driver = plugged(
+        server, {"type": "remom", "remom": {"breadth_schedule": [1]} | block}, request_params=params
+    )
+    loop(driver, driver, temperature=1.9, max_output_tokens=3)
+    sent = [(seen.body["max_completion_tokens"], "temperature" in seen.body) for seen in server.calls]
+    assert sent == [(budget, False)] * 2
+
+
 @pytest.mark.skipif(
     "SELECTOR_TEST_MODEL_URL" not in os.environ, reason="set SELECTOR_TEST_MODEL_URL; see docs/loopers.md"
 )
