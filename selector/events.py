@@ -261,7 +261,9 @@ def parse_event(data: bytes | str | None, kinds: Mapping[str, Any] = KINDS, defa
         raise InvalidEvent("tombstone", "The record has no value.")
     if default is not None and len(data) <= MAX_EVENT_BYTES:
         try:
-            return default.model_validate_json(data)
+            return default.__pydantic_validator__.validate_json(
+                data
+            )  # the wrapper costs a quarter as much again
         except ValidationError:
             pass  # Another kind, or a fault that the slower way below describes.
     envelope = _envelope(data)
