@@ -3,7 +3,8 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY selector selector
 COPY streams streams
-RUN python -m venv /opt/selector && /opt/selector/bin/pip install --no-cache-dir --constraint constraints.txt .
+ARG EXTRAS=""
+RUN python -m venv /opt/selector && /opt/selector/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
 
 FROM python:3.12-slim
 COPY --from=build /opt/selector /opt/selector

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from streams.cli import cli
 from tests.builders import ROOT
 from tests.rig import until
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -41,6 +42,26 @@ def test_the_python_examples(rig):
     until(lambda: worker.status()["reports"] == {"applied": 2})
 
 
+def test_the_example_of_a_job(rig, server, monkeypatch):
+    monkeypatch.setenv("GATEWAY_URL", server.url)
+    rig.configure((ROOT / "examples/loopers.yaml").read_text())
+    rig.start()
+    assert run_example("docs/jobs.md", rig) == "ok 3\n"
+
+
+def test_the_contributors_algorithm_passes_its_own_test(tmp_path):
+    module, test = blocks("CONTRIBUTING.md", "python")
+    shutil.copytree(ROOT / "selector", tmp_path / "selector")
+    (tmp_path / "selector/algorithms/shortest_queue.py").write_text(module)
+    with (tmp_path / "selector/algorithms/__init__.py").open("a") as registry:
+        registry.write(
+            'from .shortest_queue import ShortestQueue\nALGORITHMS["shortest_queue"] = ShortestQueue\n'
+        )
+    command = [sys.executable, "-c", f"{test}\ntest_the_second_request_avoids_the_first()"]
+    ran = subprocess.run(command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     for line in (
@@ -54,5 +75,5 @@ def test_commands_parse_and_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or re.search(
-            rf"^#+ {anchor.replace('-', '.')}$", target.read_text(), re.IGNORECASE | re.MULTILINE
+            rf"^#+ `?{anchor.replace('-', '.')}`?$", target.read_text(), re.IGNORECASE | re.MULTILINE
         )
