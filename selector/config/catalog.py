@@ -5,6 +5,7 @@ Two kinds are read: vLLM Semantic Router's `catalog.yaml`, and LiteLLM's price l
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -105,13 +106,15 @@ def listed_facts(entry: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, 
     """The pricing and card keys in one entry of LiteLLM's price list."""
 
     def amount(key: str) -> float | None:
-        value = entry.get(key)
-        return value if isinstance(value, int | float) and 0 <= value < 1e9 else None
+        # It is text where it was quoted, or where the file had to be read as YAML.
+        with suppress(ValueError, OverflowError):
+            return value if 0 <= (value := float(str(entry.get(key)))) < 1e9 else None
+        return None
 
     pricing = {
         ours: round(rate * 1e6, 9) for ours, theirs in _RATES.items() if (rate := amount(theirs)) is not None
     }
-    if entry.get("input_cost_per_request"):
+    if amount("input_cost_per_request"):
         pricing = {}  # a zero rate beside it does not mean free
     limits = {
         "context_window_size": amount("max_input_tokens"),
@@ -121,7 +124,7 @@ def listed_facts(entry: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, 
     if any(key in entry for key in _SUPPORTS.values()):
         card["capabilities"] = [
             "chat",
-            *(ours for ours, theirs in _SUPPORTS.items() if entry.get(theirs) is True),
+            *(ours for ours, theirs in _SUPPORTS.items() if str(entry.get(theirs)).lower() == "true"),
         ]
     return pricing, card
 

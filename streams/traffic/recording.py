@@ -76,7 +76,7 @@ class EventFile:
                 continue
             place = recorded.recorded if recorded else nowhere
             try:
-                event = parse_event(line)
+                event = parse_event(line.encode())  # its size limit is in bytes
             except InvalidEvent as fault:
                 if fault.kind not in ("decision", "recording"):
                     self.bad.add(number, fault)

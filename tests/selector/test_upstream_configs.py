@@ -153,6 +153,14 @@ def test_index_scores_equal_the_catalogues_own():
     assert decision["rejected"] == {"nvidia/nemotron-3-ultra": ["quality_evidence"]}
 
 
+@pytest.mark.parametrize("limit", ["8000", '"8000"', "8000,"])
+def test_a_price_list_with_quoted_numbers_or_a_trailing_comma(limit):
+    entry = f'"litellm_provider": "x", "supports_vision": true, "input_cost_per_token": 2e-6, "max_input_tokens": {limit}'
+    catalog = load_catalog({"p": '{"A": {' + entry + "}}"})
+    model = load_policy(yaml.safe_dump(document({"A": {}})), catalog=catalog).models["A"]
+    assert (model.context_tokens, model.price.prompt, "vision" in model.capabilities) == (8000, 2, True)
+
+
 def test_the_price_list_fills_in_only_what_is_left_out():
     catalog = load_catalog({"p": public_data("litellm-prices/model_prices_subset.json").read_bytes()})
     models = {
