@@ -118,11 +118,18 @@ class Client:
         await self._stack.aclose()
 
     async def route(
-        self, request: Request | None = None, /, *, timeout: float = 5.0, **fields: Any
+        self,
+        request: Request | None = None,
+        /,
+        *,
+        timeout: float = 5.0,
+        key: str | None = None,
+        **fields: Any,
     ) -> Decision:
         """Give a Request, or its fields; the id is then optional. Raises TimeoutError after `timeout` seconds.
 
-        A refusal is a decision too: check its `status`.
+        A refusal is a decision too: check its `status`. Requests with one `key`, by default the session's or
+        the request's id, reach one worker.
         """
         given = {"request_id": uuid.uuid4().hex, "deadline_ms": timeout * 1000, "reply_to": self._reply_topic}
         if unknown := fields.keys() - Request.model_fields.keys():
@@ -130,7 +137,10 @@ class Client:
         request = Request.model_validate(
             given | (request.model_dump(exclude_none=True) if request else {}) | fields
         )
-        request_id, key = request.request_id, (request.session_id or request.request_id).encode()
+        request_id, record_key = (
+            request.request_id,
+            (key or request.session_id or request.request_id).encode(),
+        )
         if request_id in self._waiting:
             return await asyncio.wait_for(asyncio.shield(self._waiting[request_id]), timeout)
         self._abandoned.pop(request_id, None)
@@ -139,7 +149,10 @@ class Client:
             async with asyncio.timeout(timeout):
                 value = request.model_dump_json(exclude_none=True).encode()
                 await self._producer.send_and_wait(
-                    self._cluster.topic("requests"), value, key, zlib.crc32(key) % self._partitions
+                    self._cluster.topic("requests"),
+                    value,
+                    record_key,
+                    zlib.crc32(record_key) % self._partitions,
                 )
                 return await asyncio.shield(answer)
         except BaseException:
@@ -203,12 +216,15 @@ class Client:
         self,
         decision: Decision,
         *,
+        user_id: str | None,
         score: float | None = None,
         model: str | None = None,
         loser: str | None = None,
-        user_id: str | None = None,
     ) -> None:
-        """Rate an answer from 0 to 1, or name the model that it beat. Name `model` if a fallback or a job answered."""
+        """Rate an answer from 0 to 1, or name the model that it beat. Name `model` if a fallback or a job answered.
+
+        `user_id` has no default, because None teaches the one profile that all anonymous requests share.
+        """
         said: dict[str, Any] = {"model": model or decision.get("model"), "score": score, "loser": loser}
         if said["model"] is None:
             raise ValueError("The decision has no model, so the feedback must name one.")

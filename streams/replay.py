@@ -1,5 +1,6 @@
 """Runs a file of events through the engine, with event time as the clock."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,13 @@ from selector.jobs import Found, Waiting
 from selector.shadow import Shadow
 from streams.traffic.recording import Entry, Place
 
+log = logging.getLogger(__name__)
+
+_NO_EMBEDDINGS = (
+    "This recording has no embeddings, so the routes that need them fall back. Record with --prompts."
+)
+_HIDDEN = Found()
+
 
 @dataclass
 class Replay:
@@ -23,7 +31,7 @@ class Replay:
     resources: Resources | None = None
 
     def decisions(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Decision]]:
-        engine = self.engine
+        engine, has_warned = self.engine, False
         for entry in entries:
             event, place = entry
             if isinstance(event, InvalidEvent):
@@ -37,7 +45,11 @@ class Replay:
             # A recording says what the worker's clock read. Any other file has only the events' own times.
             now_s = place.clock or event.time or 0.0
             if isinstance(event, Request):
-                yield entry, self.finish(partial(engine.route, event, now_s), engine.policy, event, place)
+                decision = self.finish(partial(engine.route, event, now_s), engine.policy, event, place)
+                if not has_warned and place.found == _HIDDEN and decision["status"] == "selected":
+                    has_warned = True
+                    log.warning(_NO_EMBEDDINGS)
+                yield entry, decision
             else:
                 engine.observe(event, now_s, partition=place.partition)
                 if self.on_report:

@@ -30,13 +30,16 @@ class RouterDc(BaseRanker[RouterDcSettings]):
         super().__init__(settings)
         self._rows: dict[str, int] = {}  # by model
         self._vectors: Any = None
+        self._texts: dict[str, str] = {}
 
     def bind(self, site: Site) -> None:
         models = {candidate.model.name: candidate.model for candidate in site.candidates}
         bare = [name for name, model in models.items() if not model.description]
         if bare and self.settings.require_descriptions:
             site.fault((), f"require_descriptions is set, and these cards have none: {', '.join(bare)}")
-        self.identity = texts = {name: text for name, model in models.items() if (text := self._text(model))}
+        self.identity = self._texts = texts = {
+            name: text for name, model in models.items() if (text := self._text(model))
+        }
         if len(texts) < len(models):
             unknown = ", ".join(name for name in models if name not in texts)
             site.warn((), f"no request can be matched to a model whose card has no description: {unknown}")
@@ -58,7 +61,9 @@ class RouterDc(BaseRanker[RouterDcSettings]):
         """Of the options that have a description. Raises NoEmbedding."""
         rows = {o.label: row for o in pool if (row := self._rows.get(o.candidate.model.name)) is not None}
         if not rows:
-            raise NoEmbedding("selector_unavailable", "No eligible model has an encoded description")
+            has_texts = any(option.candidate.model.name in self._texts for option in pool)
+            why = "The encoder could not be loaded" if has_texts else "No eligible model has a description"
+            raise NoEmbedding("selector_unavailable", why)
         vector = embedding_of(query, self._vectors.shape[1], can_encode=True)
         cosines = (self._vectors @ vector / float(vector @ vector) ** 0.5).tolist()
         return {label: cosines[row] for label, row in rows.items()}

@@ -141,11 +141,9 @@ class Fusion(BaseLooper[FusionSettings]):
             "judge_prompt_version": settings.judge_prompt_version,
         }
         if len(usable) < quorum:
-            return (
-                yield from self._fall_back(
-                    brief, f"{len(usable)} of the {quorum} answers needed came in.", trace
-                )
-            )
+            causes = ", ".join(dict.fromkeys(reply.problem or "" for reply in replies if reply.has_failed))
+            message = f"{len(usable)} of the {quorum} answers needed came in{causes and f' ({causes})'}."
+            return (yield from self._fall_back(brief, message, trace))
         judge = brief.member(settings.model) if settings.model else panel[0]
         texts = {
             "original": question_of(messages),

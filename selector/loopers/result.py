@@ -62,8 +62,12 @@ def usage_of(prompt_tokens: int, completion_tokens: int) -> Usage:
 
 
 def is_unmetered(call: CallReport) -> bool:
-    """A model may have worked on it and no usage came back. One refused with an HTTP error is not billed."""
-    return "model" in call and "usage" not in call and call.get("http_status", 200) < 300
+    """A model may have worked on it and no usage came back. One that was refused, or never sent, is not billed."""
+    was_taken = call.get("http_status", 200) < 300 and call.get("problem") not in (
+        "unreachable",
+        "not_sendable",
+    )
+    return "model" in call and "usage" not in call and was_taken
 
 
 def add_totals(result: Result) -> None:

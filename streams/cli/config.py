@@ -28,12 +28,15 @@ def init(file: Path, named: Path | None) -> None:
 
 
 @config.command()
-@options.config_file
+@click.argument("file", type=options.FILE, required=False)
+@options.option("--config", type=options.FILE, help="The same as FILE.")
 @options.catalogs
-def validate(config: Path, catalogs: tuple[Path, ...]) -> None:
+def validate(file: Path | None, config: Path | None, catalogs: tuple[Path, ...]) -> None:
     """Check a policy and list its routes. Exits with 2 and lists every fault if it has any."""
     from streams.files import PolicyReader
 
+    if (config := file or config) is None:
+        raise click.UsageError("Name the policy, as FILE or with --config.")
     policy = PolicyReader.with_catalogs(catalogs).read(config)
     routes = list(policy.all_routes())
     click.echo(

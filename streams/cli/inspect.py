@@ -89,7 +89,7 @@ def route(
         raise Failure(str(problem)) from None
     except TimeoutError:
         raise Failure(
-            f"No answer within {timeout:g} s. Is a worker running with this --topic-prefix?"
+            f"No answer within {timeout:g} s. Is a worker running with this --topic-prefix, with any job runner it needs?"
         ) from None
     if not went_well:
         raise click.exceptions.Exit(1)
@@ -102,7 +102,7 @@ def route(
 )
 @with_optional_cluster
 @options.since
-@click.option("--json", "as_json", is_flag=True, help="Print the decision itself.")
+@click.option("--json", "as_json", is_flag=True, help="Print the decision itself, and a job's result.")
 def explain(
     cluster: "Cluster | None", request_id: str, file: str | None, since: float | None, as_json: bool
 ) -> None:
@@ -113,12 +113,17 @@ def explain(
     if file is not None:
         decision = find_in_file(file, request_id)
     elif cluster is not None:
-        decision = run_loop(find_on_topic(cluster, request_id, since))
+        decision = run_loop(find_on_topic(cluster, "decisions", request_id, since))
     else:
         raise click.UsageError("Say where to look, with --broker or --file.")
     if decision is None:
         raise Failure(f"There is no decision for {printable(request_id)} there.")
     (print_json if as_json else _tell)(decision)
+    if cluster and file is None and decision["status"] == "running":
+        if result := run_loop(find_on_topic(cluster, "results", request_id, since)):
+            (print_json if as_json else _tell_result)(result)
+        else:
+            click.echo("The job has no result yet.", err=True)
 
 
 def _tell(decision: Mapping[str, Any]) -> None:

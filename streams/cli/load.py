@@ -190,5 +190,5 @@ def _broken_thresholds(summary: dict[str, Any], given: dict[str, Any]) -> Iterat
         yield f"rate is {summary['rate']}, and --min-rate is {given['min_rate']}."
     if not summary["answered"]:
         yield "Nothing was answered. Is a worker running with this --topic-prefix?"
-    elif "selected" not in summary["statuses"]:
+    elif not {"selected", "running"} & summary["statuses"].keys():
         yield f"Every request was refused: {', '.join(summary['refusals'])}."

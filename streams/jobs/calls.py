@@ -116,6 +116,8 @@ class _Exchange:
                 body = await self._post(session, url, headers, max_bytes)
         except TimeoutError:
             return Reply("timeout", "timeout")
+        except aiohttp.ClientConnectorError:
+            return Reply("disconnected", "unreachable")
         except (aiohttp.ClientError, OSError):
             return Reply("disconnected", "disconnected")
         except ValueError:  # such as a URL with a password beside an Authorization header

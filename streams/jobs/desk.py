@@ -1,6 +1,7 @@
 """What both kinds of job work with: the policy, HTTP, Kafka, and the reports of their calls."""
 
 import asyncio
+import logging
 import secrets
 import time
 from contextlib import nullcontext
@@ -23,6 +24,8 @@ from streams.jobs.records import Slip
 from streams.parcels import Record
 from streams.settings import Cluster
 
+log = logging.getLogger(__name__)
+
 _MOST_UNSENT_REPORTS = 100_000
 _SURELY_ACCEPTED_BYTES = 65_536
 
@@ -33,6 +36,7 @@ class Desk:
     ) -> None:
         self.cluster, self.policies, self.producer = cluster, policies, producer
         self._session = session
+        self._unreached = 0
         self.reports: asyncio.Queue[tuple[int, Started | Completion]] = asyncio.Queue()
 
     def job(
@@ -73,7 +77,14 @@ class Desk:
             if self.reports.qsize() < _MOST_UNSENT_REPORTS:  # beyond it, leases end by expiry
                 self.reports.put_nowait((partition, event))
 
-        return await execute(job, self._session, report)
+        result = await execute(job, self._session, report)
+        if any(call.get("problem") == "unreachable" for call in result["calls"]):
+            self._unreached += 1
+            if self._unreached.bit_count() == 1:
+                log.warning(
+                    "Cannot connect to the looper endpoint or a verifier (%d jobs so far).", self._unreached
+                )
+        return result
 
     async def send_reports(self) -> None:
         while True:

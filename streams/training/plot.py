@@ -24,8 +24,12 @@ def plot(
     held_out: HeldOut, kept: Artifact, selectors: Sequence[Line], baselines: Sequence[Line], kind: str
 ) -> bytes:
     """`kind` is png, svg or pdf."""
+    # Rings of different sizes, because selectors that choose alike lie on one point.
     looks: list[tuple[Line, dict[str, Any]]] = [
-        *((line, {"color": f"C{n}", "marker": "o"}) for n, line in enumerate(selectors)),
+        *(
+            (line, {"color": f"C{n}", "marker": "o", "markersize": 12 - 2.5 * n, "fillstyle": "none"})
+            for n, line in enumerate(selectors)
+        ),
         *((line, {"color": "black", "marker": mark}) for line, mark in zip(baselines, "sx*", strict=True)),
     ]
     with rc_context(STYLE), warnings.catch_warnings():
@@ -91,4 +95,4 @@ def _against_cost(
             name = f"{line.name} (kept)" if line.name == kept.algorithm else _short(line.name)
             reach: dict[str, Any] = {"xerr": _reach(line.cost), "yerr": _reach(line.quality)}
             axes.errorbar(line.cost.value, line.quality.value, linewidth=0.8, label=name, **reach, **look)
-    axes.set(xlabel="mean price of the chosen model", ylabel="mean score", xlim=(0, None))
+    axes.set(xlabel="mean price of the chosen model, per million tokens", ylabel="mean score", xlim=(0, None))

@@ -58,6 +58,16 @@ def run(url, kind, block=None, limits=None, **setting):
     return result, [event for event in events if isinstance(event, Completion)]
 
 
+def test_an_endpoint_that_is_down_is_named_and_bills_nothing():
+    with model_server() as gone:
+        pass
+    result, _ = run(gone.url, "fusion", BLOCKS["fusion"], pool="ab")
+    assert (result["message"], result["unmetered_calls"]) == (
+        "0 of the 1 answers needed came in (unreachable).",
+        0,
+    )
+
+
 def outcomes(result):
     return [(call["status"], call.get("problem")) for call in result["calls"]]
 

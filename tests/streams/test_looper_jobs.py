@@ -118,6 +118,7 @@ def test_a_result_reaches_the_reply_topic_and_the_command_line(rig, server):
     assert rig.ask(prompt="x" * 900_000)["reason"] == "job_too_large"
     told = selector("route", *rig.flags, "--prompt", "hi", "--words")
     assert (told.returncode, "B answers" in told.stdout) == (0, True), told.stderr
+    assert "slowly" in selector("explain", "one", *rig.flags).stdout
     assert len(server.calls) == 4  # neither the repeat, the preview nor the oversized request made any
 
 

@@ -104,6 +104,8 @@ def test_every_upstream_selection_fragment_routes_by_its_own_algorithm(rig, serv
     live = sorted(map(gist, rig.read("decisions", len(routes) + 2)))
     assert replayed(rig, "--prompts")[1] == live
     without_prompts, _ = replayed(rig)
+    told = selector("replay", rig.folder / "recording.jsonl", "--config", rig.config).stderr
+    assert told.count("Record with --prompts") == 1
     assert "secret" not in without_prompts and '"embedding"' not in without_prompts
 
 
@@ -188,7 +190,9 @@ def test_feedback_from_the_client_and_as_a_cloud_event(rig):
 
     async def rate():
         async with Client(rig.broker, topic_prefix=rig.prefix) as client:
-            await client.feedback(await client.route(timeout=30), score=0)
+            decisions = [await client.route(timeout=30, key="u1") for _ in range(8)]
+            assert len({decision["completion_partition"] for decision in decisions}) == 1
+            await client.feedback(decisions[0], user_id="u1", score=0)
 
     asyncio.run(rate())
     headers = {"ce_specversion": "1.0", "ce_type": "io.route-selector.feedback.v1", "ce_id": "other"}
