@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from timeit import timeit
 
 import orjson
@@ -95,10 +95,12 @@ def core(runs):
 
 
 def adaptive(runs):
-    pairs = [
-        [cost_us(workload.config(algorithm=each))[0] for each in ({"type": "adaptive"}, None)]
-        for _ in range(runs)
-    ]
+    """The two take turns of 1,000 calls, so that a slow second falls on both."""
+    pairs = []
+    for _ in range(runs):
+        meters = [costs_us(workload.config(algorithm=each), 1000) for each in ({"type": "adaptive"}, None)]
+        turns = [[next(meter)[0] for meter in meters] for _ in range(20)]
+        pairs.append([fmean(column) for column in zip(*turns, strict=True)])
     ours, theirs = zip(*pairs, strict=True)
     print(f"adaptive, us a decision: {spread(ours, 1)}; multi_factor {spread(theirs, 1)}")
     verdict("adaptive against multi_factor", times(ours, theirs), at_most=2)

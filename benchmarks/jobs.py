@@ -1,5 +1,8 @@
 """Plain routing through Kafka, while the worker's runner has 100 slow jobs."""
 
+from contextlib import contextmanager
+from multiprocessing import Pipe, get_context
+
 from benchmarks import workload
 from benchmarks.kafka import fresh_rig, round_trips_ms
 from benchmarks.workload import spread, times, verdict
@@ -11,22 +14,46 @@ JOBS = 100
 CALL_S, CALLS = 3, 16  # one after another, so that calls start and end all through the measurement
 
 
+NAMES = [f"slow-{n}" for n in range(CALLS)]
+
+
+def _serve(pipe):
+    with model_server() as server:
+        server.script |= dict.fromkeys(NAMES, Say("word " * 300, delay_s=CALL_S))
+        pipe.send(server.url)
+        pipe.poll(300)
+
+
+@contextmanager
+def _gateway():
+    """In a process of its own, or it would take the interpreter from the thread that times the answers."""
+    ours, theirs = Pipe()
+    (process := get_context("fork").Process(target=_serve, args=[theirs])).start()
+    try:
+        yield ours.recv()
+    finally:
+        process.kill()
+        process.join()
+
+
 def _p99_ms(broker, count):
-    with fresh_rig(broker) as rig, model_server() as server:
-        policy = workload.config() | calling(server.url)
-        names = [f"slow-{n}" for n in range(CALLS)]
-        policy["providers"]["models"] += [{"name": name} for name in names]
+    with _gateway() as url, fresh_rig(broker) as rig:
+        policy = workload.config() | calling(url)
+        policy["providers"]["models"] += [{"name": name} for name in NAMES]
         algorithm = {"type": "ratings", "ratings": {"max_concurrent": 1}}
-        route = {"name": "slow", "algorithm": algorithm, "modelRefs": [{"model": name} for name in names]}
+        route = {"name": "slow", "algorithm": algorithm, "modelRefs": [{"model": name} for name in NAMES]}
         policy["routing"]["decisions"].append(route)
-        server.script |= dict.fromkeys(names, Say("word " * 300, delay_s=CALL_S))
         rig.configure(policy)
-        rig.start()
+        worker = rig.start()
+
+        def are_running():
+            return sum(worker.status()["models"][name]["inflight"] for name in NAMES) == count
+
         for n in range(count):
             rig.ask(request_id=f"job-{n}", route="slow", prompt="word " * 300)
-        until(lambda: server.inflight == count)
+        until(are_running)
         p99_ms = round_trips_ms(rig, 1000)[1]
-        until(lambda: server.inflight == count, 1)  # none has ended early
+        until(are_running, 3)  # none has ended early
         return p99_ms
 
 
