@@ -4,20 +4,27 @@ from contextlib import ExitStack
 import click
 import psutil
 
-from benchmarks import core, faults, growth, jobs, kafka, routing, selectors
+from benchmarks import core, faults, growth, jobs, kafka, routing
 from tests.broker import real_broker
 
+
+def selectors(runs):
+    from benchmarks import selectors  # here, or scikit-learn would count in the figures for memory
+
+    selectors.selectors(runs)
+
+
 IN_PROCESS = {
+    "files": core.files,  # these two first, since they read the size of this process
+    "memory": core.memory,
     "core": core.core,
     "adaptive": core.adaptive,
     "litellm": core.litellm,
     "floor": core.floor,
     "growth": growth.growth,
     "start": core.start,
-    "files": core.files,
-    "memory": core.memory,
     "routing": routing.routing,
-    "selectors": selectors.selectors,
+    "selectors": selectors,
     "faults": faults.faults,
 }
 ON_KAFKA = {
