@@ -108,6 +108,4 @@ def _lines(file: IO[bytes], bad: BadLines) -> Iterator[tuple[int, str]]:
             if text := line.decode("utf-8-sig").strip():
                 yield number, text
         except UnicodeDecodeError:
-            if number == 1:
-                raise
             bad.add(number, "not UTF-8 text")

@@ -182,7 +182,7 @@ def test_a_repeated_request_counts_once_in_a_comparison():
 
 
 def test_a_line_that_is_not_utf_8_costs_only_itself(tmp_path):
-    lines = [f'{{"type": "request", "request_id": "{name}"}}\n' for name in ("a", "é", "b")]
+    lines = [f'{{"type": "request", "request_id": "{name}"}}\n' for name in ("è", "a", "é", "b")]
     told = {}
     for encoding in ("latin-1", "utf-16"):
         (tmp_path / "events").write_text("".join(lines), encoding)
