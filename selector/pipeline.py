@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from selector.algorithms.base import Ranking
-from selector.content import estimate_input_tokens
 from selector.decision import Decision
 from selector.events import Request
 from selector.explain import factors_of
@@ -16,8 +15,7 @@ from selector.stages.constraints import Constraints, require_enough
 from selector.stages.crew import seat_named, start_job
 from selector.stages.placement import fallback_chain, place
 from selector.stages.probing import Prober, seat_probe
-from selector.stages.routing import Router, edited
-from selector.tables.affinity import affinity_key
+from selector.stages.routing import Router, edited, query_for
 from selector.tables.leases import Lease
 from selector.tables.sessions import Session
 from selector.tables.state import Tables
@@ -31,7 +29,6 @@ _ORIGINS = {
 
 class Pipeline:
     def __init__(self, policy: Policy, tables: Tables, seed: int) -> None:
-        self._policy = policy
         self._tables = tables
         self._seed = seed
         self._router = Router(policy)
@@ -57,7 +54,8 @@ class Pipeline:
             decision["response"] = route.fixed_response
             self._answered(request, key, partition)
             return
-        query = self._query(route, edited(request, route.edits, decision) if route.edits else request)
+        as_sent = edited(request, route.edits, decision) if route.edits else request
+        query = query_for(route, as_sent, self._tables, self._seed)
 
         pool = self._constraints.apply(route, query)
         decision["rejected"] = pool.rejected
@@ -112,22 +110,6 @@ class Pipeline:
         """For an answer that takes no lease."""
         if not request.preview:
             self._tables.leases.mark_answered(key, partition, self._tables.now_s)
-
-    def _query(self, route: Route, request: Request) -> Query:
-        tokens = request.input_tokens
-        if tokens is None:
-            tokens = estimate_input_tokens(request)
-        budget = request.max_output_tokens
-        priced = (route.ranker.expected_output_tokens or 0) if budget is None else budget
-        if budget is None and route.edits and route.edits.budget_is_automatic:
-            budget = 1  # it will be whatever the model has room for, so there must be some
-        query = Query(
-            request, self._tables.now_s, self._seed, tokens, budget, priced, self._tables.estimators
-        )
-        if name := request.prefix_key or request.session_id:
-            query.affinity_key = key = affinity_key(request.tenant, name)
-            query.warmth = self._tables.affinity.since(key, query.now_s - self._policy.telemetry.affinity_s)
-        return query
 
     def _record(
         self, key: str, seat: Seat, query: Query, partition: int, session_key: str | None, decision: Decision

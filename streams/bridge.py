@@ -24,6 +24,7 @@ from streams.outbox import write
 from streams.parcels import Parcels, is_transient
 from streams.settings import WorkerSettings
 from streams.tally import Tally
+from streams.wire import sent_s_of
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ class Bridge:
             self._letters.add(record, fault.cause, str(fault), None, parcels)
             return
         for call in calls:
-            call.fields.setdefault("time", record.timestamp / 1000 if record.timestamp > 0 else time.time())
+            call.fields.setdefault("time", sent_s_of(record) or time.time())
             try:
                 completion = names.completion(call)
             except InvalidEvent as fault:

@@ -265,19 +265,21 @@ class Consumer(faust_consumer.Consumer):  # type: ignore[misc]
         by_partition = {tp.partition: records for tp, records in taken.items()}
         batch = Batch(by_partition, partial(self._finished.update, ends), self.loop.create_future())
         tp = TP(*next(iter(taken)))
-        blank = dict.fromkeys(("headers", "key", "checksum")) | {
-            "serialized_key_size": 0,
-            "serialized_value_size": 0,
-        }
-        place = {"topic": tp.topic, "partition": tp.partition, "tp": tp, "offset": ends[tp] - 1}
         await self.callback(
             ConsumerMessage(
-                value=batch,
+                topic=tp.topic,
+                partition=tp.partition,
+                offset=ends[tp] - 1,
                 timestamp=time.time(),
                 timestamp_type=0,
+                headers=None,
+                key=None,
+                value=batch,
+                checksum=None,
+                serialized_key_size=0,
+                serialized_value_size=0,
+                tp=tp,
                 generation_id=self._generation,
-                **place,
-                **blank,
             )
         )
         await batch.handled

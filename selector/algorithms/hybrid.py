@@ -7,7 +7,7 @@ from selector.algorithms.automix import Automix
 from selector.algorithms.base import BaseRanker, Ranking
 from selector.algorithms.cache_affinity import affinity_bonuses
 from selector.algorithms.embeddings import NoEmbedding
-from selector.algorithms.router_dc import RouterDc
+from selector.algorithms.router_dc import TOO_UNLIKE, RouterDc
 from selector.algorithms.site import Site
 from selector.algorithms.verdicts import alone, by_score, fallback
 from selector.config.section import Fraction, NonNegative, Section
@@ -73,7 +73,7 @@ class Hybrid(BaseRanker[HybridSettings]):
         self, pool: Sequence[Option], query: Query
     ) -> tuple[dict[str, tuple[float, Scores]], tuple[str, str]]:
         """The weight and the scores of each that has any, and the reason to give if none has."""
-        excuse = "below_min_similarity", "No description is similar enough to the request"
+        excuse = TOO_UNLIKE
         settings, parts = self.settings, {}
         if settings.experience_weight:
             parts["experience"] = settings.experience_weight, _experience(pool, query)

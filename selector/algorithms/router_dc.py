@@ -14,6 +14,8 @@ from selector.config.section import Fraction, Section
 from selector.policy import Model
 from selector.query import Option, Query
 
+TOO_UNLIKE = "below_min_similarity", "No description is similar enough to the request"
+
 
 class RouterDcSettings(Section):
     unused_keys = "dimension_size use_query_contrastive use_model_contrastive"
@@ -90,7 +92,7 @@ class RouterDc(BaseRanker[RouterDcSettings]):
         except NoEmbedding as problem:
             return fallback(pool, problem.reason, str(problem))
         if (shares := self.shares(pool, cosines)) is None:
-            return fallback(pool, "below_min_similarity", "No description is similar enough to the request")
+            return fallback(pool, *TOO_UNLIKE)
         # By cosine, because the logistic rounds every good match to 1.
         ranking = by_score(pool, cosines, "most_similar", "has the description most like the request")
         ranking.scores = shares

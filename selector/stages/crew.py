@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from selector.content import estimate_input_tokens
 from selector.decision import CODES, Choice, Crew, Decision
 from selector.events import Request
 from selector.loopers.base import Looper
@@ -15,6 +14,7 @@ from selector.stages import Refusal, reject
 from selector.stages.availability import available
 from selector.stages.constraints import Constraints
 from selector.stages.placement import place
+from selector.stages.routing import query_for
 from selector.tables.state import Tables
 
 _WHERE_DATA_MAY_GO = {"request_id", "provider", "region", "tenant", "data_class", "exclude"}
@@ -66,12 +66,8 @@ def still_allows(policy: Policy, route: Route, request: Request, crew: Crew) -> 
     """Whether a crew that another policy chose passes this one's hard constraints. The request is as edited."""
     if route.cannot_run or (route.looper and route.looper.refusal(request)):
         return False
-    tokens = estimate_input_tokens(request) if request.input_tokens is None else request.input_tokens
-    budget = request.max_output_tokens
-    if budget is None and route.edits and route.edits.budget_is_automatic:
-        budget = 1
-    query = Query(request, 0.0, 0, tokens, budget, 0, {})
-    constraints = Constraints(policy, Tables(policy, ""))
+    tables = Tables(policy, "")
+    query, constraints = query_for(route, request, tables, 0), Constraints(policy, tables)
 
     def allows(part: Route | None, choices: dict[str, Choice], query: Query) -> bool:
         options = constraints.apply(part, query).eligible if part else ()

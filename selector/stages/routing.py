@@ -7,9 +7,12 @@ from selector.content import capability, estimate_input_tokens
 from selector.decision import Decision
 from selector.events import Request
 from selector.policy import Edits, Policy, Recipe, Route
+from selector.query import Query
 from selector.signals.facts import Facts
 from selector.signals.rules import MISS
 from selector.stages import Refusal
+from selector.tables.affinity import affinity_key
+from selector.tables.state import Tables
 
 
 class Router:
@@ -100,3 +103,18 @@ def edited(request: Request, edits: Edits, decision: Decision) -> Request:
     return request.model_copy(
         update={"max_output_tokens": budget, "input_tokens": tokens and tokens + edits.added_tokens}
     )
+
+
+def query_for(route: Route, request: Request, tables: Tables, seed: int) -> Query:
+    tokens = request.input_tokens
+    if tokens is None:
+        tokens = estimate_input_tokens(request)
+    budget = request.max_output_tokens
+    priced = (route.ranker.expected_output_tokens or 0) if budget is None else budget
+    if budget is None and route.edits and route.edits.budget_is_automatic:
+        budget = 1  # it will be whatever the model has room for, so there must be some
+    query = Query(request, tables.now_s, seed, tokens, budget, priced, tables.estimators)
+    if name := request.prefix_key or request.session_id:
+        query.affinity_key = key = affinity_key(request.tenant, name)
+        query.warmth = tables.affinity.since(key, query.now_s - tables.feed.settings.affinity_s)
+    return query

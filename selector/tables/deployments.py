@@ -100,8 +100,6 @@ class DeploymentState:
             or self.headroom.reported
         ):
             self.watch_from_s = 0.0
-        elif health.unheard_since_s == inf:
-            self.watch_from_s = inf
         else:
             self.watch_from_s = health.unheard_since_s + min(settings.silence_s, settings.lease_s)
 
