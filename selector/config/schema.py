@@ -148,6 +148,7 @@ class AlgorithmKeys(Section):
     type: Annotated[Label, lower] = "static"
     minimum_candidates: Count = 1
     probe_rate: Fraction | None = None
+    prefix_cache: bool | None = None  # None is on for `adaptive`, and off for the others
     on_unavailable: Literal["degrade", "fail"] = "degrade"
 
 

@@ -61,6 +61,14 @@ class Prediction(TypedDict, total=False):
     risk: Required[float]
     ttft_ms: int
     slots: int
+    cached_tokens: int
+    other_calls: int
+
+
+class CacheReport(TypedDict, total=False):
+    expected_tokens: Required[int]
+    capacity_tokens: int
+    lifetime_s: int
 
 
 class LeaseReport(TypedDict, total=False):
@@ -149,6 +157,7 @@ class Decision(Choice, total=False):
     candidates: dict[str, Factors]
     contributions: dict[str, dict[str, float]]
     predictions: dict[str, Prediction]
+    prefix_cache: CacheReport
     job: JobModels
     preview: bool
     completion_partition: int

@@ -31,6 +31,7 @@ MAX_EVENT_VALUES = 65_536
 MAX_MESSAGES = 10_000
 MAX_TOOLS = 4096
 MAX_ATTEMPT = 16
+MAX_PREFIX_HASHES = 4096
 TOPIC_PATTERN = r"^[A-Za-z0-9._-]{1,249}$"
 DEFAULT_DEADLINE_MS = 30_000.0
 _YEAR_3000_S = 32_503_680_000
@@ -122,6 +123,11 @@ else:
 _Sizes = Annotated[
     FrozenItems[Tokens], Field(min_length=3, max_length=3, strict=False), AfterValidator(_rising)
 ]
+# The length of a prefix of the prompt, in any one unit, and a hash of all of that prefix.
+_PrefixHash = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=10**12)], Annotated[str, Field(max_length=128)] | int],
+    Field(strict=False),
+]
 _REQUEST_ID = AliasChoices(*usual_spellings("request_id"))
 Attempt = Annotated[int, Field(ge=0, le=MAX_ATTEMPT)]
 
@@ -169,6 +175,9 @@ class Request(_Event):
     conversation_id: Name | None = None
     continuation: Literal["portable", "tool_loop", "nonportable"] | None = None
     prefix_key: Annotated[str, Field(max_length=4096), _MENDED] | None = Field(None, repr=False)
+    prefix_hashes: Annotated[Items[_PrefixHash], Field(max_length=MAX_PREFIX_HASHES)] | None = Field(
+        None, repr=False
+    )
     user_id: Name | None = None
     user_groups: Names | None = None
     tool_choice: Annotated[str | dict[str, Any], _MENDED] | None = Field(None, repr=False)
