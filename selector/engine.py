@@ -9,11 +9,13 @@ from selector.model.bounded import BoundedDict
 from selector.model.decision import CODES, Decision, DecisionStatus, Refusal, Telemetry, unshare
 from selector.model.events import Completion, Feedback, Report, Request, Started, time_allowed
 from selector.model.jobs import JobOutput
+from selector.model.specs import Target
 from selector.pipeline.select import Pipeline
 from selector.policy import Policy
 from selector.replication.exchange import UsageExchange
 from selector.replication.fleet import Fleet
 from selector.tables.leases import lease_key
+from selector.tables.replicas import ReplicaTable
 from selector.tables.state import Outcome, Tables
 
 MAX_REPEATABLE = 1024
@@ -37,6 +39,7 @@ class Engine:
         self.policy = policy
         self.seed = seed
         self.tables = Tables(policy.table_layout(), run_id)
+        self._replicas = ReplicaTable(self.tables)
         self._pipeline = Pipeline(policy, self.tables, seed)
         self._telemetry: Telemetry = {"scope": "local", "worker": worker}
         self._partitions: list[int] | None = None
@@ -154,11 +157,29 @@ class Engine:
             self._fleet.age()
 
     def reload(self, policy: Policy) -> None:
-        """Change the policy, keeping leases, samples, health, sessions and probe counts."""
+        """Change the policy, keeping leases, samples, health, sessions, replicas and probe counts."""
         self.policy, self._shares_limits = policy, policy.shares_limits
-        self.tables.adopt(policy.table_layout())
+        self._replicas.fit_tables(policy.table_layout())
         earlier, self._pipeline = self._pipeline, Pipeline(policy, self.tables, self.seed)
         self._pipeline.continue_probes(earlier)
+
+    def observe_queue(
+        self, model: str, deployment: str, calls: int, now: float, inflight_before: int = 0
+    ) -> None:
+        """Apply a server's own count of its running and waiting calls, if its backend has `queue_metrics`.
+
+        `inflight_before` is the deployment's count of calls in flight when the server was asked.
+        """
+        now_s = self.tables.advance(now)
+        if state := self.tables.deployment(Target(model, deployment, None, None)):
+            state.read_queue(calls, inflight_before, now_s)
+
+    def observe_replicas(self, model: str, backend: str, addresses: Iterable[str], now: float) -> None:
+        """Apply the IP addresses that a lookup gave for a backend with `dns`. An empty answer changes nothing."""
+        self.tables.advance(now)
+        spec = self.policy.models[model].deployment(backend) if model in self.policy.models else None
+        if spec and spec.name == backend and self._replicas.update(model, spec, addresses):
+            self.reload(self.policy)
 
     def join_fleet(self) -> Fleet:
         self._fleet = Fleet(self.tables)

@@ -1,6 +1,8 @@
-"""Calls in flight as a measure of load, corrected for calls that fail and so leave early."""
+"""Calls in flight as a measure of load, corrected for calls that fail early and for those that others send."""
 
 from collections.abc import Sequence
+from itertools import islice
+from math import ceil
 
 from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext
 
@@ -15,9 +17,37 @@ def endpoint_loads(endpoints: Sequence[Endpoint], context: RoutingContext) -> li
     return _corrected(counts, [_unserved_share(endpoint, context) for endpoint in endpoints])
 
 
+def placement_loads(endpoints: Sequence[Endpoint], context: RoutingContext) -> list[int]:
+    """`endpoint_loads`, and the calls that others have sent."""
+    loads = endpoint_loads(endpoints, context)
+    if context.now_s >= context.tables.feed.queues_known_until_s:
+        return loads
+    others = other_loads(endpoints, context.now_s)
+    return [load + other for load, other in zip(loads, others, strict=True)]
+
+
+def other_loads(endpoints: Sequence[Endpoint], now_s: float) -> list[int]:
+    """The calls that others have sent to each endpoint whose queue is read.
+
+    One without a fresh reading is taken to be as busy as the mean of the rest. A server that is too busy to serve
+    its metrics would otherwise look the idlest.
+    """
+    readings = [endpoint.state.other_calls(now_s) for endpoint in endpoints]
+    known = [calls for calls in readings if calls is not None]
+    mean = ceil(sum(known) / len(known)) if known else 0
+    return [
+        calls if calls is not None else mean if endpoint.state.spec.queue_metrics else 0
+        for endpoint, calls in zip(endpoints, readings, strict=True)
+    ]
+
+
 def candidate_loads(pool: Sequence[LiveCandidate], context: RoutingContext) -> list[int]:
     shares = [min([_unserved_share(each, context) for each in candidate.endpoints]) for candidate in pool]
-    return _corrected([candidate.state.inflight for candidate in pool], shares)
+    loads = _corrected([candidate.state.inflight for candidate in pool], shares)
+    if context.now_s >= context.tables.feed.queues_known_until_s:
+        return loads
+    others = iter(other_loads([each for candidate in pool for each in candidate.endpoints], context.now_s))
+    return [load + sum(islice(others, len(each.endpoints))) for load, each in zip(loads, pool, strict=True)]
 
 
 def _unserved_share(endpoint: Endpoint, context: RoutingContext) -> float:

@@ -87,6 +87,15 @@ class AccessReader:
         )
         return replace(model, deployments=tuple(deployments))
 
+    def host(self, path: KeyPath) -> str | None:
+        """The host in a backend's own address. It is known also where the key is missing, as in a worker."""
+        block = self._blocks.get(path, {})
+        url = str(block.get("base_url") or block.get("endpoint") or "").strip()
+        try:
+            return urlsplit(url if "://" in url else f"//{url}").hostname
+        except ValueError:
+            return None
+
     def tenant_by_key(self, names: list[str]) -> dict[bytes, str]:
         """By the SHA-256 of the key."""
         found: dict[bytes, str] = {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from selector.config.access import AccessReader
+from selector.config.pools import with_pool_keys
 from selector.config.schema import Backend, Document, ModelCard, PriceTier, Pricing, ProviderModel, Reasoning
 from selector.model.content import KNOWN_CAPABILITIES, capability
 from selector.model.specs import Deployment, Model, Price, ReasoningFamily
@@ -12,6 +13,7 @@ from selector.schema.diagnostics import Diagnostics, suggest
 from selector.schema.section import KeyPath
 
 _CAPABILITY_BY_MODALITY = {"image": "vision", "audio": "audio", "video": "video"}
+_COMPILED_APART = {"name", "provider", "provider_model_id", "tenants", "data_classes", "queue_metrics", "dns"}
 _RATES = ("prompt", "completion", "cached_input", "cache_write")
 # For a policy that names one of these without a catalogue.
 _COMMON_FAMILIES = {
@@ -51,7 +53,8 @@ def compile_models(document: Document, access: AccessReader, diagnostics: Diagno
         identity = entry.catalog or entry.name
         card = card_by_name.get(identity) or card_by_name.get(entry.name) or ModelCard(name=identity)
         model = _model(entry, card, ("providers", "models", position), diagnostics)
-        declared[entry.name] = Declared(access.addressed(model, position), entry, card)
+        model = with_pool_keys(access.addressed(model, position), entry, position, access, diagnostics)
+        declared[entry.name] = Declared(model, entry, card)
     used = {each.card.name for each in declared.values()}
     for position, card in enumerate(cards):
         for name in {capability(each) for each in card.capabilities} - KNOWN_CAPABILITIES:
@@ -143,7 +146,7 @@ def _deployment(entry: ProviderModel, backend: Backend, default_name: str) -> De
     return Deployment(
         name=backend.name or default_name,
         provider=backend.provider if entry.backend_refs else None,
-        **backend.model_dump(exclude={"name", "provider", "provider_model_id", "tenants", "data_classes"}),
+        **backend.model_dump(exclude=_COMPILED_APART),
         **_admitted(backend),
         provider_model_id=backend.provider_model_id
         or entry.external_model_ids.get(backend.provider)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from selector.algorithms import ALGORITHMS, RETIRED
 from selector.config.dialect import OLD_KEYS
@@ -26,6 +26,7 @@ from selector.schema.section import (
 from selector.signals.schema import Projections, Rule, Signals
 
 MAX_TIERS = 16
+MAX_REPLICAS = 256
 
 
 class PriceTier(Section):
@@ -45,6 +46,28 @@ class Pricing(Section):
     tiers: list[PriceTier] = Field(default_factory=list, max_length=MAX_TIERS)
 
 
+class QueueMetricsKeys(Section):
+    path: Annotated[str, Field(pattern=r"^/[!-~]*$", max_length=1024), OPTIONAL_PART] = "/metrics"
+    interval_seconds: Annotated[float, Field(ge=0.05, le=3600)] = 1.0
+    max_age_seconds: Seconds | None = None  # None is five intervals
+
+
+class DnsKeys(Section):
+    refresh_seconds: Annotated[float, Field(ge=0.05, le=3600)] = 5.0
+    slow_start_seconds: Annotated[float, Field(ge=0, le=86_400)] = 30.0
+    max_replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)] = 64
+    family: Annotated[Literal["auto", "ipv4", "ipv6"], lower] = "auto"
+    nameservers: Annotated[list[Label], OPTIONAL_PART] = Field(default_factory=list, max_length=8)
+
+
+def _block_or_switch(value: object) -> object:
+    """`true` is the block with its defaults, and `false` is no block."""
+    if isinstance(value, str | bool):
+        word = str(value).strip().lower()
+        return {} if word in ("true", "yes", "on") else None if word in ("false", "no", "off") else value
+    return value
+
+
 class Backend(Section):
     unused_keys = (
         "endpoint base_url protocol api_key api_key_env auth_header auth_prefix extra_headers api_version"
@@ -62,6 +85,13 @@ class Backend(Section):
     tpm: Count | None = None
     tpm_counts_cache_reads: bool | None = None
     upstream: Label | None = None
+    queue_metrics: Annotated[
+        QueueMetricsKeys | None,
+        BeforeValidator(_block_or_switch, json_schema_input_type=QueueMetricsKeys | bool | None),
+    ] = None
+    dns: Annotated[
+        DnsKeys | None, BeforeValidator(_block_or_switch, json_schema_input_type=DnsKeys | bool | None)
+    ] = None
     tenants: list[Label] | None = None
     data_classes: list[Label] | None = None
 

@@ -2,6 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class DnsRecord:
+    host: str
+    family: Literal["auto", "ipv4", "ipv6"] = "auto"
+    nameservers: tuple[tuple[str, int], ...] = ()  # address and port; none is the system's
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -95,6 +95,8 @@ class Factors(TypedDict, total=False):
     age_ms: int
     cost: float
     inflight: int
+    other_calls: int
+    other_calls_age_ms: int
     health: float
     cached_tokens: int
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, NamedTuple
 
-from selector.model.addresses import Address
+from selector.model.addresses import Address, DnsRecord
+
+REPLICA_MARK = "@"  # a replica is named backend@address
 
 
 class Target(NamedTuple):
@@ -67,6 +69,25 @@ class Price:
 
 
 @dataclass(frozen=True, slots=True)
+class QueueMetrics:
+    """How a server's own count of its calls is read."""
+
+    interval_s: float
+    max_age_s: float
+    path: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Discovery:
+    """How a backend's replicas are found. The record is None if the backend's address names no host."""
+
+    refresh_s: float
+    slow_start_s: float
+    max_replicas: int
+    record: DnsRecord | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Deployment:
     name: str
     provider_model_id: str
@@ -83,6 +104,11 @@ class Deployment:
     tenants: frozenset[str] | None = None
     data_classes: frozenset[str] | None = None
     address: Address | None = field(default=None, repr=False, compare=False)
+    queue_metrics: QueueMetrics | None = None
+    discovery: Discovery | None = None
+    # A policy holds only backends. An engine derives the replicas from them, and sets these two.
+    replica_of: str | None = None  # the backend's name
+    is_draining: bool = False
 
     @property
     def is_limited(self) -> bool:
@@ -121,7 +147,12 @@ class Model:
     reasoning: ReasoningFamily | None = None
 
     def deployment(self, name: str | None) -> Deployment | None:
-        return next((spec for spec in self.deployments if spec.name == name), None)
+        """The backend of that name, or the one whose replica it would be."""
+        found = next((spec for spec in self.deployments if spec.name == name), None)
+        if found is None and name and REPLICA_MARK in name:
+            backend = name.rpartition(REPLICA_MARK)[0]
+            return next((spec for spec in self.deployments if spec.discovery and spec.name == backend), None)
+        return found
 
     def holds(self, input_tokens: int, output_tokens: int) -> bool:
         """False only when a known limit is passed."""

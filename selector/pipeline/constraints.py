@@ -65,7 +65,7 @@ class Constraints:
             name
             for model, state in tables.models.items()
             for backend, deployment in state.deployments.items()
-            for name in (model, backend, deployment.label)
+            for name in (model, backend, deployment.label, *_backend_names(deployment.spec, deployment.label))
         )
         # To the constraints all other tenants are alike, so they share their pools.
         self._listed_tenants = frozenset(
@@ -189,8 +189,15 @@ def _deployment_faults(spec: Deployment, label: str, needs: Needs) -> Iterator[s
     yield from _admission_faults(spec, needs)
     if not spec.enabled:
         yield "disabled"
-    if spec.name in needs.exclude or label in needs.exclude:
+    if spec.is_draining:
+        yield "draining"
+    if not needs.exclude.isdisjoint((spec.name, label, *_backend_names(spec, label))):
         yield "excluded"
+
+
+def _backend_names(spec: Deployment, label: str) -> tuple[str, ...]:
+    """For a replica, the name and the label of its backend, which stand for all the replicas."""
+    return (spec.replica_of, label.removesuffix(spec.name) + spec.replica_of) if spec.replica_of else ()
 
 
 def _admission_faults(spec: Model | Deployment, needs: Needs) -> Iterator[str]:

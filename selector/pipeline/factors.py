@@ -9,6 +9,12 @@ def factors_of(candidate: LiveCandidate, route: Route, context: RoutingContext) 
     latency, ranker = candidate.latency, route.ranker
     samples, newest_s = max(latency.samples("ttft"), latency.samples("tpot"))
     factors: Factors = {"samples": samples, "inflight": candidate.state.inflight}
+    states = [endpoint.state for endpoint in candidate.endpoints]
+    if readings := [
+        each.queue for each in states if each.queue and each.other_calls(context.now_s) is not None
+    ]:
+        factors["other_calls"] = sum(reading.other_calls for reading in readings)
+        factors["other_calls_age_ms"] = round((context.now_s - min(each.at_s for each in readings)) * 1000)
     if candidate.quality is not None:
         factors["quality"] = candidate.quality
     if (ttft_ms := latency["ttft", ranker.ttft_percentile]) is not None:

@@ -1,11 +1,12 @@
 """Stage 7: the deployment of the chosen model, and the fallback chain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import ceil, log
 from typing import cast
 
 from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext, unit_hash
-from selector.algorithms.load import endpoint_loads
+from selector.algorithms.load import placement_loads
 from selector.model.decision import Fallback
 
 MAX_FALLBACKS = 5
@@ -14,6 +15,8 @@ _OVERLOAD_RATIO = 1.25
 _OVERLOAD_SLACK = 2
 # Latencies this close count as equal, so that noise does not take all the traffic to one place.
 _LATENCY_BAND = 1.25
+
+Weigh = Callable[[Endpoint], float]
 
 
 def place(
@@ -28,13 +31,17 @@ def place(
     if len(tier) == 1:
         return tier[0], "priority" if len(endpoints) > 1 else "predicted"
 
-    preferred, rule = _preference(tier, context)
-    loads = endpoint_loads(tier, context)
-    if preferred is not None and not _is_overloaded(preferred, tier, loads):
+    weigh: Weigh = _weight
+    # An algorithm that favours endpoints has allowed for slow start itself.
+    if context.now_s < candidate.state.warm_from_s and endpoints is candidate.endpoints:
+        weigh = partial(_weight_in_slow_start, context.now_s)
+    preferred, rule = _preference(tier, context, weigh)
+    loads = placement_loads(tier, context)
+    if preferred is not None and not _is_overloaded(preferred, tier, loads, weigh):
         return preferred, rule
     if endpoints is not candidate.endpoints:
         return tier[0], "predicted"
-    by_weight = [load / _weight(endpoint) for endpoint, load in zip(tier, loads, strict=True)]
+    by_weight = [load / weigh(endpoint) for endpoint, load in zip(tier, loads, strict=True)]
     lightest = min(by_weight)
     idle = [endpoint for endpoint, load in zip(tier, by_weight, strict=True) if load == lightest]
     if len(idle) == 1:
@@ -51,7 +58,9 @@ def place(
     return idle[int(context.draw() * len(idle))], "least_busy"
 
 
-def _preference(tier: Sequence[Endpoint], context: RoutingContext) -> tuple[Endpoint | None, str]:
+def _preference(
+    tier: Sequence[Endpoint], context: RoutingContext, weigh: Weigh
+) -> tuple[Endpoint | None, str]:
     if context.affinity_key is not None:
         entry = next((each for each in context.cached_prefixes if each.model == tier[0].target.model), None)
         known = next(
@@ -60,22 +69,22 @@ def _preference(tier: Sequence[Endpoint], context: RoutingContext) -> tuple[Endp
         if entry and known and entry.cached_tokens is not None:
             return known, "affinity"
         return _rendezvous(
-            [endpoint for endpoint in tier if endpoint is not known], context.affinity_key
+            [endpoint for endpoint in tier if endpoint is not known], context.affinity_key, weigh
         ), "hash"
-    if any(_weight(endpoint) != _weight(tier[0]) for endpoint in tier):
-        return _rendezvous(tier, str(context.draw())), "weight"
+    if any(weigh(endpoint) != weigh(tier[0]) for endpoint in tier):
+        return _rendezvous(tier, str(context.draw()), weigh), "weight"
     return None, ""
 
 
-def _rendezvous(endpoints: Sequence[Endpoint], key: str) -> Endpoint:
+def _rendezvous(endpoints: Sequence[Endpoint], key: str, weigh: Weigh) -> Endpoint:
     """Weighted rendezvous hashing: every worker gives a key the same endpoint, in proportion to weight."""
     return max(
-        endpoints, key=lambda endpoint: -_weight(endpoint) / log(unit_hash(f"{key}:{endpoint.state.label}"))
+        endpoints, key=lambda endpoint: -weigh(endpoint) / log(unit_hash(f"{key}:{endpoint.state.label}"))
     )
 
 
-def _is_overloaded(endpoint: Endpoint, tier: Sequence[Endpoint], loads: Sequence[int]) -> bool:
-    share = _weight(endpoint) / sum(map(_weight, tier))
+def _is_overloaded(endpoint: Endpoint, tier: Sequence[Endpoint], loads: Sequence[int], weigh: Weigh) -> bool:
+    share = weigh(endpoint) / sum(map(weigh, tier))
     load = next(load for each, load in zip(tier, loads, strict=True) if each is endpoint)
     return load >= ceil(_OVERLOAD_RATIO * share * (sum(loads) + 1)) + _OVERLOAD_SLACK
 
@@ -87,6 +96,10 @@ def _tier(endpoint: Endpoint) -> tuple[bool, int]:
 
 def _weight(endpoint: Endpoint) -> float:
     return endpoint.state.spec.weight or 1.0
+
+
+def _weight_in_slow_start(now_s: float, endpoint: Endpoint) -> float:
+    return _weight(endpoint) * endpoint.state.slow_start(now_s)
 
 
 def _load(endpoint: Endpoint) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
 
 from selector.model.events import Completion, Status
 from selector.model.rate_headers import RateHeaders
@@ -21,6 +22,12 @@ _GUESSED_TOKEN_S = 0.02
 _GUESSED_CALL_S = 1.0
 _LEARNING_STEP = 0.1
 _MIN_TOKENS_TO_TIME = 16  # a shorter reply's time is mostly the wait for its first token
+_MIN_SLOW_START = 0.1  # Envoy's default `min_weight_percent`
+
+
+class QueueReading(NamedTuple):
+    other_calls: int
+    at_s: float
 
 
 @dataclass(slots=True)
@@ -31,6 +38,8 @@ class CompletionFeed:
     newest_s: float | None = None
     # From this time on no deployment's load needs correcting for calls that gave no answer.
     unserved_until_s: float = 0.0
+    # From this time on every reading of a server's queue is stale, so the completions alone tell the load.
+    queues_known_until_s: float = 0.0
 
     def heard(self, at_s: float) -> None:
         if self.newest_s is None or at_s > self.newest_s:
@@ -57,6 +66,31 @@ class DeploymentState:
     same_upstream: "tuple[DeploymentState | ModelState, ...]" = field(default=(), repr=False)
     inflight_elsewhere: int = 0  # the part of `inflight` that was sent under those other names
     account: Account | None = None  # the whole cluster's use, where its limits are totals
+    queue: QueueReading | None = None
+    joined_s: float = -inf  # when it was added to a pool that was already serving
+
+    def other_calls(self, now_s: float) -> int | None:
+        """The calls on the server that `inflight` does not count. None without a fresh reading."""
+        reading, settings = self.queue, self.spec.queue_metrics
+        if reading is None or settings is None or now_s >= reading.at_s + settings.max_age_s:
+            return None
+        return reading.other_calls
+
+    def read_queue(self, calls: int, inflight_before: int, now_s: float) -> None:
+        """The server counted at some moment of the request, so the higher of our counts at its two ends is taken off.
+
+        `inflight` has the peers' calls in fleet scope, and those under the upstream's other names.
+        """
+        if settings := self.spec.queue_metrics:
+            self.queue = QueueReading(max(0, calls - max(self.inflight, inflight_before)), now_s)
+            self.feed.queues_known_until_s = max(self.feed.queues_known_until_s, now_s + settings.max_age_s)
+
+    def slow_start(self, now_s: float) -> float:
+        """The part of its weight that it has now, in (0, 1]. It grows in a line, as with Envoy's `aggression` of 1."""
+        discovery, age_s = self.spec.discovery, max(0.0, now_s - self.joined_s)
+        if discovery is None or age_s >= discovery.slow_start_s:
+            return 1.0
+        return max(_MIN_SLOW_START, age_s / discovery.slow_start_s)
 
     def silence_limit_s(self) -> float:
         """How long calls with a small output budget may go unanswered before the deployment counts as silent."""
@@ -175,3 +209,4 @@ class ModelState:
     variants: set[tuple[str | None, str | None]] = field(default_factory=lambda: {(None, None)})
     inflight: int = 0
     inflight_elsewhere: int = 0  # the part that went to its upstreams under other models' names
+    warm_from_s: float = 0.0  # from this time on none of its deployments is in slow start
