@@ -5,7 +5,20 @@ from functools import partial
 import click
 import psutil
 
-from benchmarks import core, faults, gateway, growth, imports, jobs, kafka, limits, revision, routing, soak
+from benchmarks import (
+    caches,
+    core,
+    faults,
+    gateway,
+    growth,
+    imports,
+    jobs,
+    kafka,
+    limits,
+    revision,
+    routing,
+    soak,
+)
 from harness.broker import real_broker
 
 
@@ -38,6 +51,7 @@ IN_PROCESS = {
     "tenants": limits.tenants,
     "start": core.start,
     "routing": routing.routing,
+    "caches": caches.caches,
     "imports": imports.imports,
     "selectors": selectors,
     "faults": faults.faults,

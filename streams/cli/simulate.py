@@ -22,7 +22,7 @@ from streams.cli.output import open_output, print_json, print_table
     "--seed", type=options.SEED, metavar="N", default=0, help="The same seed gives the same result."
 )
 @click.option(
-    "--baselines/--no-baselines", default=True, help="Also run three simple routers and an all-seeing one."
+    "--baselines/--no-baselines", default=True, help="Also run other routers, and an all-seeing one."
 )
 @click.option(
     "--report", "-o", type=options.FILE, default="simulation.html", help="Where to write the HTML report."
@@ -63,11 +63,7 @@ def simulate(
     if as_json:
         print_json(summaries)
     else:
-        print_table(
-            [title for title, _ in html.COLUMNS.values()],
-            map(html.cells, summaries),
-            f"{scenario.name} (simulated)",
-        )
+        print_table(*html.table(summaries), f"{scenario.name} (simulated)")
     with open_output(report) as out:
         out.write(html.report(scenario, outcomes, seed).encode())
     click.echo(f"Wrote {report}", err=True)

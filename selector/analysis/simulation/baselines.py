@@ -34,7 +34,7 @@ class EndpointPicker(BaseRanker[Section]):
         return Ranking([winner], {}, "baseline", "", favoured=[endpoint])
 
 
-def _draw(endpoint: Endpoint, context: RoutingContext) -> float:
+def tie_break(endpoint: Endpoint, context: RoutingContext) -> float:
     return unit_hash(f"{context.seed}:{context.request.request_id}:{endpoint.state.label}")
 
 
@@ -51,7 +51,8 @@ class WeightedRandom(EndpointPicker):
     def pick(self, endpoints: list[Endpoint], context: RoutingContext) -> Endpoint:
         capacity = _capacities(endpoints)
         return max(
-            endpoints, key=lambda endpoint: -capacity[endpoint.state.label] / log(_draw(endpoint, context))
+            endpoints,
+            key=lambda endpoint: -capacity[endpoint.state.label] / log(tie_break(endpoint, context)),
         )
 
 
@@ -62,7 +63,7 @@ class LeastBusy(EndpointPicker):
             endpoints,
             key=lambda endpoint: (
                 endpoint.state.inflight / capacity[endpoint.state.label],
-                _draw(endpoint, context),
+                tie_break(endpoint, context),
             ),
         )
 
@@ -107,7 +108,7 @@ class PeakEwma(EndpointPicker):
 
     def pick(self, endpoints: list[Endpoint], context: RoutingContext) -> Endpoint:
         peaks = context.estimator(Peaks)
-        pair = sorted(endpoints, key=lambda endpoint: _draw(endpoint, context))[:2]
+        pair = sorted(endpoints, key=lambda endpoint: tie_break(endpoint, context))[:2]
         return min(
             pair,
             key=lambda endpoint: (

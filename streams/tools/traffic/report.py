@@ -12,7 +12,7 @@ from selector.analysis.simulation.run import Result
 from selector.analysis.simulation.scenario import Scenario
 from streams.tools.html import page
 
-COLUMNS = {
+_COLUMNS = {
     "router": ("Router", "{}"),
     "miss_rate": ("Missed", "{:.2%}"),
     "failed": ("Failed", "{}"),
@@ -20,13 +20,20 @@ COLUMNS = {
     "ttft_p50_ms": ("TTFT p50", "{:,.0f} ms"),
     "ttft_p95_ms": ("TTFT p95", "{:,.0f} ms"),
     "ttft_p99_ms": ("TTFT p99", "{:,.0f} ms"),
+    "cached_share": ("Cached", "{:.1%}"),
     "cost_per_1k_calls": ("Cost / 1,000", "{:.3f}"),
 }
 _BINS = 60
 
 
-def cells(summary: dict[str, Any]) -> list[str]:
-    return [form.format(summary[key]) if key in summary else "unknown" for key, (_, form) in COLUMNS.items()]
+def table(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """Titles and rows. The cached share has a column only where servers have caches."""
+    keys = [key for key in _COLUMNS if key != "cached_share" or any(key in each for each in summaries)]
+    rows = [
+        [_COLUMNS[key][1].format(each[key]) if key in each else "unknown" for key in keys]
+        for each in summaries
+    ]
+    return [_COLUMNS[key][0] for key in keys], rows
 
 
 def report(scenario: Scenario, results: Sequence[Result], seed: int) -> str:
@@ -35,7 +42,9 @@ def report(scenario: Scenario, results: Sequence[Result], seed: int) -> str:
         f" failure, a refusal, or a first token later than {scenario.miss_ttft_ms:,.0f} ms. Each router learnt only"
         " from its own calls, once they ended."
     )
-    table = [title for title, _ in COLUMNS.values()], [cells(result.summary()) for result in results]
+    summaries = [result.summary() for result in results]
+    if any("cached_share" in each for each in summaries):
+        about += " Cached is the share of prompt tokens that servers read from their caches."
     drawings = {
         "Time to first token": _distribution,
         "Shares over time": shares,
@@ -44,7 +53,7 @@ def report(scenario: Scenario, results: Sequence[Result], seed: int) -> str:
     return page(
         scenario.name,
         [about],
-        table,
+        table(summaries),
         {title: partial(draw, scenario, results) for title, draw in drawings.items()},
     )
 

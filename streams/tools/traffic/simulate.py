@@ -6,6 +6,8 @@ from pathlib import Path
 
 from selector import Policy
 from selector.analysis.simulation.baselines import BASELINES
+from selector.analysis.simulation.cache_baselines import CacheAware, Llmd
+from selector.analysis.simulation.conversations import conversation_arrivals
 from selector.analysis.simulation.run import MAX_ARRIVALS, AllSeeing, Result, Samples, Simulation
 from selector.analysis.simulation.scenario import Scenario
 from selector.analysis.simulation.servers import Arrival, random_arrivals
@@ -21,11 +23,12 @@ def samples_of(scenario: Scenario, folder: Path) -> Samples:
 
 
 def arrivals_of(scenario: Scenario, folder: Path, seed: int) -> list[Arrival]:
-    source = (
-        _traced(scenario, folder / name)
-        if (name := scenario.arrivals.trace)
-        else random_arrivals(scenario, seed)
-    )
+    if name := scenario.arrivals.trace:
+        source = _traced(scenario, folder / name)
+    elif conversations := scenario.arrivals.conversations:
+        source = conversation_arrivals(scenario, conversations, seed)
+    else:
+        source = random_arrivals(scenario, seed)
     arrivals = list(islice(source, MAX_ARRIVALS + 1))
     if not 0 < len(arrivals) <= MAX_ARRIVALS:
         raise BadInput(
@@ -63,4 +66,11 @@ def results(
         for name, picker in BASELINES.items():
             yield Simulation(scenario, first, samples, seed).run(name, arrivals, picker())
         simulation = Simulation(scenario, first, samples, seed)
+        if simulation.batching_servers:
+            yield simulation.run(
+                "cache-aware", arrivals, CacheAware(simulation, scenario.baselines.cache_aware)
+            )
+            simulation = Simulation(scenario, first, samples, seed)
+            yield simulation.run("llm-d", arrivals, Llmd(simulation, scenario.baselines.llm_d))
+            simulation = Simulation(scenario, first, samples, seed)
         yield simulation.run("all-seeing", arrivals, AllSeeing(simulation))

@@ -36,11 +36,16 @@ def _planned(request: Request, at_s: float) -> Planned:
 
 
 def from_trace(arrivals: Iterable[Arrival]) -> Iterator[Planned]:
-    for at_s, input_tokens, output_tokens, prefix_key in arrivals:
-        request = {"input_tokens": input_tokens, "max_output_tokens": output_tokens}
-        yield Planned(
-            at_s, request | {"prefix_key": prefix_key} if prefix_key else dict(request), output_tokens
-        )
+    for arrival in arrivals:
+        request: dict[str, Any] = {
+            "input_tokens": arrival.input_tokens,
+            "max_output_tokens": arrival.output_tokens,
+        }
+        if arrival.prefix_key:
+            request["prefix_key"] = arrival.prefix_key
+        if prefix_hashes := arrival.prefix_hashes():
+            request["prefix_hashes"] = prefix_hashes
+        yield Planned(arrival.at_s, request, arrival.output_tokens)
 
 
 def from_events(entries: Iterable[Entry]) -> Iterator[Planned]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-from selector.analysis.simulation.servers import Arrival, Sample
+from selector.analysis.simulation.servers import Arrival, Prefixes, Sample
 from streams.errors import BadInput
 from streams.tools.traffic.table import BadLines, instant_s, number, open_input, rows
 
@@ -51,7 +51,22 @@ def read_trace(
         last_s = max(last_s, round(at_s - first_s, 6))
         # Mooncake's prompts all open with the same block, so the key takes in the second too.
         key = row.get("prefix_key") or (row["blocks"][:2] if isinstance(row.get("blocks"), list) else None)
-        yield Arrival(last_s, tokens[0], tokens[1], None if key is None else str(key)[:256])
+        prefixes = _prefixes(row.get("blocks"), tokens[0])
+        yield Arrival(last_s, tokens[0], tokens[1], None if key is None else str(key)[:256], prefixes)
+
+
+def _prefixes(ids: object, input_tokens: int) -> Prefixes:
+    """A trace does not state its block size. At most one power of two gives this many blocks, unless it is one."""
+    if not isinstance(ids, list) or not 0 < len(ids) <= input_tokens:
+        return ()
+    block_tokens = 1 << ((input_tokens - 1) // len(ids)).bit_length()
+    ends = [*range(block_tokens, input_tokens, block_tokens), input_tokens]
+    if len(ends) != len(ids):
+        return ()
+    return tuple(
+        (end, each if type(each) is int and abs(each) < 2**63 else str(each)[:128])
+        for end, each in zip(ends, ids, strict=True)
+    )
 
 
 def _time_s(row: dict[str, Any]) -> float:
