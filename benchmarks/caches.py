@@ -44,17 +44,14 @@ def combinations(**values):
 GRIDS = {
     "cache-aware": [
         {},
+        # It does best when it remembers about as much as a server holds.
         *combinations(
-            cache_threshold=(0.1, 0.3, 0.6),
-            balance_abs_threshold=(3, 8, 24),
-            max_tree_tokens=(800_000, 2**24),
+            cache_threshold=(0.1, 0.3, 0.6), balance_abs_threshold=(3, 8, 24), max_tree_tokens=(800_000,)
         ),
     ],
     "llm-d": [
         {},
-        *combinations(
-            queue_weight=(0, 0.5, 2), kv_cache_weight=(0, 2, 6), active_request_weight=(0, 1, 3, 8)
-        ),
+        *combinations(queue_weight=(0.7, 2, 6), kv_cache_weight=(0, 2, 6), active_request_weight=(0.2, 1, 3)),
     ],
     "least-busy": [{}],
 }

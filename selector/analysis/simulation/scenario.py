@@ -99,7 +99,7 @@ class CacheAwareSettings(Section):
 
 
 class LlmdSettings(Section):
-    """The default weights are those of the Gateway API Inference Extension's chart."""
+    """The default weights are the usual ones of llm-d's deployments."""
 
     prefix_weight: NonNegative = 3.0
     queue_weight: NonNegative = 2.0

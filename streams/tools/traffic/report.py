@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,12 @@ def _distribution(scenario: Scenario, results: Sequence[Result]) -> Figure:
 
 
 def shares(scenario: Scenario, results: Sequence[Result]) -> Figure:
-    models = list(dict.fromkeys(provider.model for provider in scenario.providers))
+    """By model, or by deployment where there is only one model."""
+    names = list(dict.fromkeys(provider.model for provider in scenario.providers))
+    deployments = {each.deployment for result in results for each in result.requests if each.deployment}
+    name_of = attrgetter("model")
+    if len(names) == 1 and len(deployments) > 1:
+        names, name_of = sorted(deployments), attrgetter("deployment")
     end_s = max(results[0].requests[-1].at_s, 1.0)
     edges = np.linspace(0, end_s, _BINS + 1)
     middles = (edges[1:] + edges[:-1]) / 2
@@ -86,13 +92,15 @@ def shares(scenario: Scenario, results: Sequence[Result]) -> Figure:
     strip.set_axis_off()
     for row, incident in enumerate(scenario.incidents):
         strip.barh(-row, min(incident.to_s, end_s) - incident.from_s, left=incident.from_s, color="#ddd")
-        strip.text(incident.from_s, -row, f" {incident.model}: {incident.kind}", va="center", clip_on=True)
+        where = "/".join(filter(None, (incident.model, incident.deployment)))
+        strip.text(incident.from_s, -row, f" {where}: {incident.kind}", va="center", clip_on=True)
     for axes, result in zip(panels, results, strict=True):
         totals = np.maximum(1, np.histogram([each.at_s for each in result.requests], edges)[0])
         counts = [
-            np.histogram([each.at_s for each in result.requests if each.model == m], edges)[0] for m in models
+            np.histogram([each.at_s for each in result.requests if name_of(each) == n], edges)[0]
+            for n in names
         ]
-        axes.stackplot(middles, np.array(counts) / totals, labels=models, alpha=0.6)
+        axes.stackplot(middles, np.array(counts) / totals, labels=names, alpha=0.6)
         missed = np.histogram([each.at_s for each in result.requests if each.missed], edges)[0]
         axes.plot(middles, missed / totals, color="black", linewidth=1.3, label="missed")
         for edge_s in (edge for incident in scenario.incidents for edge in (incident.from_s, incident.to_s)):
