@@ -1,7 +1,7 @@
 """The gateway's own engine. It decides every call under `--standalone`, and otherwise those that no worker answers."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import count
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from selector.replication.snapshot import redo
 from selector.tables.accounts import UsageRow
 from selector.tables.leases import lease_key
 from streams.providers.http import ProviderClient
+from streams.providers.pool_watch import PoolWatch
 from streams.runner.calls import execute
 from streams.runner.jobs import ask_helper, run_looper
 from streams.runner.pauses import Pause
@@ -40,6 +41,14 @@ class LocalEngine:
         self._pauses: BoundedDict[int, Pause] = BoundedDict(_MAX_PAUSES)
         self._pause_numbers = count()
         self.on_job_report: Callable[[Started | Completion], None] = self.observe
+
+    def pool_watch(self, reads_queues: bool) -> PoolWatch:
+        return PoolWatch(self._client, lambda: self._engine.policy, self._engine, reads_queues)
+
+    def deployments_of(self, model: str) -> Collection[str]:
+        """With a pool's replicas in its backend's place."""
+        state = self._engine.tables.models.get(model)
+        return state.deployments.keys() if state else ()
 
     def adopt(self, policy: Policy) -> None:
         self._engine.reload(_with_share(policy, self._share))

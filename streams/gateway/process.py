@@ -41,7 +41,11 @@ async def run_gateway(reader: PolicyReader, config: Path, settings: GatewaySetti
             loop.add_signal_handler(number, lambda: (hurry if stopping.is_set() else stopping).set())
         loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
         following = reload.follow(reader, config, loaded, gateway, reload_asked)
+        # With workers, it is they who read the queues.
+        pools = gateway.local.pool_watch(reads_queues=workers is None)
+        await pools.look_up_all()
         work = [
+            pools.run(),
             stopping.wait(),
             following,
             batcher.run(),

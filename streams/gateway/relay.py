@@ -15,13 +15,14 @@ from selector import Completion, Decision, Started
 from selector.model.decision import Choice
 from selector.model.failures import THROTTLES, Status, report_fields
 from selector.model.rate_headers import RateHeaders
+from selector.model.specs import Deployment
 from selector.model.tenants import tenant_of
 from streams.gateway.plugins import apply_plugins
 from streams.gateway.refusals import Refused
 from streams.gateway.requests import Asked
 from streams.gateway.settings import GatewaySettings
 from streams.providers.apis import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
-from streams.providers.http import CallFailed, HttpCall, ProviderClient
+from streams.providers.http import UNKNOWN_REPLICA, CallFailed, HttpCall, ProviderClient
 from streams.providers.meter import MAX_EVENT_BYTES, Meter
 from streams.providers.reasoning import apply_reasoning
 
@@ -37,6 +38,7 @@ _LAST_EVENTS_S = 1.0
 _STORED = re.compile(
     rb'"(?:file_id|item_reference|previous_response_id|conversation|container|vector_store_ids|prompt)"|"id":"(?:rs|msg|fc)_'
 )
+_NOTHING_USED = {"input_tokens": 0, "output_tokens": 0}  # a cancelled call is otherwise taken to be billed
 _NEVER_BLOCKS_BYTES = 16_384  # a transport makes its writer wait only once it holds 64 KiB
 
 
@@ -107,7 +109,7 @@ class Relay:
         identity: dict[str, Any] = {"request_id": self._decision["request_id"], "attempt": attempt, **names}
         if attempt:
             self._report(Started(**identity))
-        self._ttft_ms = None
+        self._ttft_ms, was_sent = None, True
         status: Status = "cancelled"
         try:
             response = await self._call(client, choice, http, meter)
@@ -116,7 +118,7 @@ class Relay:
         except CallFailed as failure:
             if problem := self._excuse(choice, http):
                 failure.status, failure.problem = "client_error", problem
-            status = failure.status
+            status, was_sent = failure.status, failure.problem != UNKNOWN_REPLICA
             raise
         except (asyncio.CancelledError, ConnectionError):
             # The usage comes just after the last token, and a caller who leaves in between still pays for it.
@@ -129,7 +131,8 @@ class Relay:
             http.close()
             # An SDK hangs up as soon as it has the last event, which is no cancellation.
             status = "ok" if status == "cancelled" and meter.is_closed else status
-            self._report(self._completion(identity, status, http, meter))
+            completion = self._completion(identity, status, http, meter)
+            self._report(completion if was_sent else completion.model_copy(update=_NOTHING_USED))
 
     async def _call(
         self, client: ProviderClient, choice: Choice, http: HttpCall, meter: Meter
@@ -139,7 +142,7 @@ class Relay:
             async with asyncio.timeout(
                 settings.first_token_timeout_s if self._is_stream else settings.reply_timeout_s
             ):
-                await http.send(client, *self._outgoing(choice))
+                await http.send_to(client, *self._outgoing(choice))
                 kind = http.headers.get("content-type", "")
                 if not ("event-stream" in kind or (self._is_stream and "json" not in kind)):
                     meter.read_whole(whole := await http.read(MAX_REPLY_BYTES))
@@ -202,7 +205,7 @@ class Relay:
             raise ConnectionAbortedError from None
         self._blocked_s += time.monotonic() - began_s
 
-    def _outgoing(self, choice: Choice) -> tuple[str, Mapping[str, str], bytes]:
+    def _outgoing(self, choice: Choice) -> tuple[Deployment, str, str, Mapping[str, str], bytes]:
         asked, given = self._asked, self._request.headers
         model = asked.policy.models.get(choice["model"])
         spec = model.deployment(choice["deployment"]) if model else None
@@ -217,9 +220,10 @@ class Relay:
             headers["anthropic-version"] = "2023-06-01"
         headers |= {name: value for name in _PASSED_UP if (value := given.get(name)) and value.isascii()}
         try:
-            return spec.address.url(asked.api.path), {**headers, **spec.address.headers}, orjson.dumps(body)
+            url, data = spec.address.url(asked.api.path), orjson.dumps(body)
         except orjson.JSONEncodeError:
             raise CallFailed("client_error") from None  # it is nested too deeply
+        return spec, choice["deployment"], url, {**headers, **spec.address.headers}, data
 
     def _excuse(self, choice: Choice, http: HttpCall) -> str | None:
         """The problem, if the deployment is not to blame. Otherwise one caller could cool it down for everybody."""

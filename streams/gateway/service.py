@@ -18,6 +18,7 @@ from selector.algorithms.prompt import Prompt
 from selector.model.bounded import BoundedDict
 from selector.model.decision import Choice
 from selector.model.events import REQUESTS, no_call
+from selector.model.specs import REPLICA_MARK
 from streams.errors import BadInput
 from streams.gateway.answers import fixed_reply, looper_reply
 from streams.gateway.local import LocalEngine
@@ -28,6 +29,7 @@ from streams.gateway.requests import Asked, RequestReader, ResponseOwners, new_i
 from streams.gateway.settings import GatewaySettings
 from streams.gateway.workers import Workers
 from streams.logs import is_worth_logging
+from streams.providers.apis import RESPONSES
 from streams.providers.http import ProviderClient
 from streams.runner.encoding import Batcher
 from streams.wire.job_headers import MAX_JOB_BYTES
@@ -35,6 +37,7 @@ from streams.wire.job_headers import MAX_JOB_BYTES
 log = logging.getLogger(__name__)
 
 _MAX_RESPONSE_OWNERS = 100_000
+_MAX_EXCLUDED = 256  # as many as a request may name
 _JOB_START_S = 2.0
 _OUTAGE_RETRY_MS = 10_000
 
@@ -73,6 +76,8 @@ class Gateway:
         self, request: web.BaseRequest, asked: Asked, headers: dict[str, str]
     ) -> web.StreamResponse:
         """Raises Refused. `headers` gets the `x-selector-…` ones, which a refusal carries too."""
+        if asked.api is RESPONSES:
+            self._keep_to_replica(asked)
         decision, by_worker = await self._decide(asked, request.headers.get("traceparent", ""))
         headers["x-selector-request-id"], headers["x-selector-reason"] = (
             decision["request_id"],
@@ -141,6 +146,20 @@ class Gateway:
             asked.route = recipe.routes.get(decision.get("route", ""), asked.route)
         return True
 
+    def _keep_to_replica(self, asked: Asked) -> None:
+        """A stored response lives on one replica. The reader has done the same where a whole backend holds it."""
+        earlier = asked.body.get("previous_response_id")
+        owner = self._owners.get((asked.fields.get("tenant"), earlier)) if isinstance(earlier, str) else None
+        if owner is None or REPLICA_MARK not in owner[1] or asked.route.looper:
+            return
+        (model, replica), roomier = owner, asked.route.when_too_long
+        models = {
+            each.model.name for each in (*asked.route.candidates, *(roomier.candidates if roomier else ()))
+        }
+        if model in models and replica in (siblings := self.local.deployments_of(model)):
+            others = [f"{model}/{name}" for name in siblings if name != replica]
+            asked.fields["exclude"] = [*(models - {model}), *others][:_MAX_EXCLUDED]
+
     def _keep_owner(self, tenant: str | None, reply_id: str, choice: Choice) -> None:
         self._owners.put((tenant, reply_id[:256]), (choice["model"], choice["deployment"]))
 
@@ -180,10 +199,18 @@ class Gateway:
             self.workers.reports.add(event.model_copy(update=told), None)
         self.local.observe(event)
         if type(event) is Completion:
-            self.metrics.count_attempt(event, self.policy)
+            self.metrics.count_attempt(_by_backend(event, self.policy), self.policy)
             about = event.model, event.deployment, event.outcome(), event.http_status or "none"
             if about[2] not in ("ok", "cancelled", "client_error") and self._is_worth_logging(*about):
                 log.warning("A call to %s/%s ended as %s (HTTP status %s).", *about)
+
+
+def _by_backend(event: Completion, policy: Policy) -> Completion:
+    """A counter's labels are never dropped, and a pool's replicas keep changing."""
+    if REPLICA_MARK in (event.deployment or "") and (model := policy.models.get(event.model or "")):
+        backend = model.deployment(event.deployment)
+        return event.model_copy(update={"deployment": backend.name}) if backend else event
+    return event
 
 
 def _request_of(fields: dict[str, Any]) -> Request:

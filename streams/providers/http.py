@@ -14,7 +14,10 @@ from selector.model.bounded import BoundedDict
 from selector.model.error_details import MAX_ERROR_BODY_BYTES, ErrorDetails, details_of_body
 from selector.model.failures import Status, classify
 from selector.model.rate_headers import about_limits
+from selector.model.specs import Deployment
+from streams.providers.replicas import Replicas
 
+UNKNOWN_REPLICA = "unknown_replica"
 _MAX_RATE_HEADERS = 32
 _MAX_DEPLOYMENTS = 4096
 _ERROR_BODY_WAIT_S = 1.0
@@ -42,6 +45,7 @@ class ProviderClient:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_S),
             trust_env=False,
         )
+        self.replicas = Replicas()
         # By model, deployment and effort, the parameters of a job's calls that have been refused.
         self.refused: BoundedDict[tuple[object, ...], frozenset[str]] = BoundedDict(_MAX_DEPLOYMENTS)
         return self
@@ -62,10 +66,19 @@ class HttpCall:
         self._began_s = time.monotonic()
         self._ended_s: float | None = None
 
-    async def send(self, client: ProviderClient, url: str, headers: Mapping[str, str], data: bytes) -> None:
+    async def send(
+        self,
+        client: ProviderClient,
+        url: str,
+        headers: Mapping[str, str],
+        data: bytes,
+        tls_name: str | None = None,
+    ) -> None:
         """Returns once a successful reply has begun."""
         try:
-            response = await client.session.post(url, data=data, headers=headers, allow_redirects=False)
+            response = await client.session.post(
+                url, data=data, headers=headers, allow_redirects=False, server_hostname=tls_name
+            )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             raise CallFailed("disconnected", "unreachable") from None
         except (aiohttp.ClientError, OSError):
@@ -78,6 +91,20 @@ class HttpCall:
             raise CallFailed(await self._blame())
         if self.http_status >= 300:
             raise CallFailed("server_error", "redirected")
+
+    async def send_to(
+        self,
+        client: ProviderClient,
+        backend: Deployment,
+        deployment: str,
+        url: str,
+        headers: Mapping[str, str],
+        data: bytes,
+    ) -> None:
+        """As `send`, for a backend that may be a pool. A replica that was not called is not to blame."""
+        if (found := await client.replicas.destination(backend, deployment, url, headers)) is None:
+            raise CallFailed("cancelled", UNKNOWN_REPLICA)
+        await self.send(client, found.url, found.headers, data, found.tls_name)
 
     async def _blame(self) -> Status:
         """A body that is slow, broken or too long leaves the HTTP status to decide."""

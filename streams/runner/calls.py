@@ -110,7 +110,9 @@ class _Exchange:
 
     async def _send_chat(self, client: ProviderClient, member: Member, body: dict[str, Any]) -> None:
         url, headers = self._address_of(member)
+        backend = None
         if self._integration.endpoint is None:
+            backend = member.deployment
             body["model"] = member.choice.get("lora_name") or member.choice["provider_model_id"]
         provider = member.deployment.provider if member.deployment else None
         apply_reasoning(body, CHAT, member.choice, member.candidate.model.reasoning, provider)
@@ -119,7 +121,11 @@ class _Exchange:
         while True:
             body = {name: value for name, value in body.items() if name not in refused}
             try:
-                await self.http.send(client, url, headers, to_json(body))
+                if backend is None:
+                    await self.http.send(client, url, headers, to_json(body))
+                else:
+                    name = member.choice["deployment"]
+                    await self.http.send_to(client, backend, name, url, headers, to_json(body))
                 # Only now is it sure that the parameter was the cause. An error can quote a caller's own words.
                 return client.refused.put(key, refused) if refused else None
             except CallFailed:

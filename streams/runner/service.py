@@ -19,6 +19,7 @@ from streams.kafka.replies import ReplyWriter
 from streams.policy import reload
 from streams.policy.files import FileResources, PolicyReader
 from streams.providers.http import ProviderClient
+from streams.providers.pool_watch import PoolWatch
 from streams.runner.consumer import JobConsumer
 from streams.runner.context import RunnerContext
 from streams.runner.encoding import Batcher
@@ -60,7 +61,11 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
     replies = ReplyWriter(cluster)
     await stack.enter_async_context(replies.producer)
     history = JobHistory(cluster, await stack.enter_async_context(cluster.consumer(fetch_max_wait_ms=5)))
-    context = RunnerContext(cluster, policies, producer, await stack.enter_async_context(ProviderClient()))
+    client = await stack.enter_async_context(ProviderClient())
+    context, pools = (
+        RunnerContext(cluster, policies, producer, client),
+        PoolWatch(client, lambda: policies.policy),
+    )
     batcher = Batcher(FileResources(config.parent))
 
     # Two groups, so that a topic full of long jobs holds up no selection.
@@ -81,7 +86,9 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
     loop.add_signal_handler(signal.SIGHUP, policies.reload_asked.set)
     following = reload.follow(reader, config, loaded, policies, policies.reload_asked, settings.is_child)
     readers = [asyncio.create_task(consumer.run()) for consumer in consumers]
-    helpers = [asyncio.create_task(each) for each in (context.send_reports(), batcher.run(), following)]
+    helpers = [
+        asyncio.create_task(each) for each in (context.send_reports(), batcher.run(), following, pools.run())
+    ]
     announcing = asyncio.create_task(_announce(consumers, settings.is_child))
     watched = [*readers, *helpers, asyncio.create_task(stopping.wait())]
     ended, _ = await asyncio.wait(watched, return_when=asyncio.FIRST_COMPLETED)

@@ -10,9 +10,11 @@ from typing import Any
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from selector import Policy
+from selector import Engine, Policy
 from streams.errors import Failure
 from streams.loop import first_error
+from streams.providers.http import ProviderClient
+from streams.providers.pool_watch import PoolWatch
 from streams.worker.agents import register_agents
 from streams.worker.fleet_feed import FleetFeed
 from streams.worker.settings import WorkerSettings
@@ -96,12 +98,29 @@ class Worker:
         if self.error is not None:
             raise self.error
 
+    async def _watch_pools(self, engine: Engine, tasks: asyncio.TaskGroup) -> None:
+        """Returns after the first lookups, since a checkpoint's samples are kept only for known replicas."""
+        looked_up = asyncio.Event()
+
+        async def watch() -> None:
+            async with ProviderClient() as client:
+                pools = PoolWatch(client, lambda: engine.policy, engine, reads_queues=True)
+                await pools.look_up_all()
+                looked_up.set()
+                await pools.run()
+
+        tasks.create_task(watch())
+        await looked_up.wait()
+
     async def _serve(self, address: str, beside: tuple[Coroutine[Any, Any, None], ...]) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 for work in beside:
                     tasks.create_task(work)
                 await self.state.prepare_topics()
+                await self._watch_pools(self.engine, tasks)
+                if self.state.shadow:
+                    await self._watch_pools(self.state.shadow.engine, tasks)
                 log.info(
                     "Worker %s has policy %s and listens on %s",
                     self.settings.worker_id,
