@@ -13,18 +13,19 @@ from pydantic_core import to_json
 from selector.loopers.base import ChatCall, Member, Round
 from selector.loopers.job import Job
 from selector.loopers.pending import PendingCall
-from selector.loopers.reply import Reply, read_chat, read_verdict
+from selector.loopers.reply import Metering, Reply, read_chat, read_verdict
 from selector.loopers.result import Result
 from selector.loopers.settings import LooperIntegration
 from selector.model.events import Completion, Started
 from streams.providers.apis import CHAT
-from streams.providers.http import CallFailed, HttpCall, ProviderClient
+from streams.providers.http import UNKNOWN_REPLICA, CallFailed, HttpCall, ProviderClient
 from streams.providers.reasoning import apply_reasoning
 
 Reporter = Callable[[Started | Completion], None]
 # A reasoning model may refuse these. A job can do without them, and each goes with those that depend on it.
 _OPTIONAL_PARAMETERS = {"temperature": {"temperature"}, "logprobs": {"logprobs", "top_logprobs"}}
 _NOT_TAKEN = re.compile("support|not (allowed|enabled|permitted)|deprecated|unknown (name|parameter)|only")
+_NOTHING_USED = Metering(prompt_tokens=0, completion_tokens=0)
 _JSON = {"content-type": "application/json"}
 
 
@@ -104,7 +105,9 @@ class _Exchange:
         except TimeoutError:
             return Reply("timeout", "timeout")
         except CallFailed as failure:
-            return Reply(failure.status, failure.problem)
+            # Without the zeros, a tenant would pay for a call that was never made.
+            usage = _NOTHING_USED if failure.problem == UNKNOWN_REPLICA else None
+            return Reply(failure.status, failure.problem, usage=usage)
         finally:
             self.http.close()
 

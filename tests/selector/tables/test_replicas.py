@@ -179,3 +179,4 @@ def test_a_record_needs_a_host_name_but_no_key():
     keyless = policy_of(document(pool(api_key_env="UNSET", queue_metrics=True)))
     assert keyless.models["M"].deployments[0].discovery.record.host == "vllm.test"
     assert "queue_metrics: is not read" in keyless.warnings[0]
+    assert not keyless.unused
