@@ -28,6 +28,7 @@ _SAMPLE_COLUMNS = {
     for name in ("ttft_ms", "tpot_ms", "ttft_s", "end_to_end_latency_s", "number_output_tokens", "error_code")
 }
 _EPOCH_MS_FROM = 10**11
+_WHOLE_ID = re.compile(r"(0|[1-9][0-9]{0,17})(\.0)?")
 
 
 def read_trace(
@@ -63,10 +64,13 @@ def _prefixes(ids: object, input_tokens: int) -> Prefixes:
     ends = [*range(block_tokens, input_tokens, block_tokens), input_tokens]
     if len(ends) != len(ids):
         return ()
-    return tuple(
-        (end, each if type(each) is int and abs(each) < 2**63 else str(each)[:128])
-        for end, each in zip(ends, ids, strict=True)
-    )
+    return tuple(zip(ends, map(_block_id, ids), strict=True))
+
+
+def _block_id(value: object) -> int | str:
+    """7, 7.0 and "7" are the same id."""
+    text = str(value)[:128]
+    return int(whole[1]) if (whole := _WHOLE_ID.fullmatch(text)) else text
 
 
 def _time_s(row: dict[str, Any]) -> float:
