@@ -8,6 +8,7 @@ from selector.config.load import load_policy
 from selector.engine import Engine
 from selector.model.decision import Decision
 from selector.model.events import Completion, Feedback, InvalidEvent, Request, Started, parse_event
+from selector.model.prefix_hashes import conversation_key, prefix_hashes
 from selector.policy import Policy
 from selector.schema.diagnostics import ConfigError
 
@@ -21,7 +22,9 @@ __all__ = [
     "Policy",
     "Request",
     "Started",
+    "conversation_key",
     "load_catalog",
     "load_policy",
     "parse_event",
+    "prefix_hashes",
 ]

@@ -46,10 +46,14 @@ class BaseRanker(ABC, Generic[SettingsT]):
     settings_model: ClassVar[type[Section]] = Section
     default_probe_rate: ClassVar[float] = 0.0
     plans_probes: ClassVar[bool] = False
+    # Whether its route hashes prompts, and remembers where each went. `algorithm.prefix_cache` sets it.
+    follows_prefixes: bool = False
+    # Chooses among the winner's deployments by their caches, for an algorithm that cannot.
+    placer: "BaseRanker[Any] | None" = None
     # Whether speed or load can decide between models, so that one which only refuses calls could win by them.
     compares_telemetry: bool = False
     # What it learns from: an estimator that follows the calls, and `feedback` events.
-    estimator_kind: ClassVar[type[Estimator] | None] = None
+    estimator_kind: type[Estimator] | None = None
     uses_feedback: ClassVar[bool] = False
     is_experimental: ClassVar[bool] = False
 

@@ -16,6 +16,7 @@ from selector.tables.deployments import DeploymentState, ModelState
 from selector.tables.estimators import Estimator
 from selector.tables.feedback import FeedbackStore
 from selector.tables.latency import Percentiles
+from selector.tables.prefixes import Match, Prompt
 from selector.tables.state import Tables
 
 EstimatorT = TypeVar("EstimatorT", bound=Estimator)
@@ -87,6 +88,9 @@ class RoutingContext:
     # Set when the size is an estimate. `input_tokens` is then its likely value.
     size: Size | None = None
     restrictions: Restrictions | None = None  # set when the policy declares the request's tenant
+    prompt: Prompt | None = (
+        None  # set when the route follows prefix caches, and the request has a prompt or hashes
+    )
 
     def estimator(self, kind: type[EstimatorT]) -> EstimatorT:
         """For an algorithm whose `estimator_kind` this is."""
@@ -97,8 +101,15 @@ class RoutingContext:
         """For an algorithm that sets `uses_feedback`."""
         return cast(FeedbackStore, self.tables.feedback)
 
+    def match(self, endpoint: Endpoint) -> Match:
+        """For a context with a `prompt`."""
+        assert self.prompt is not None
+        return self.tables.prefixes.match(self.prompt, endpoint.state.label, endpoint.target.lora, self.now_s)
+
     def cached_tokens(self, candidate: LiveCandidate) -> int | None:
         """How much of the prompt one of the candidate's deployments should hold, or None if it is cold."""
+        if self.prompt:
+            return max([self.match(endpoint).tokens for endpoint in candidate.endpoints]) or None
         for entry in self.cached_prefixes:
             if entry.cached_tokens is not None and any(
                 endpoint.target[:2] == entry[:2] for endpoint in candidate.endpoints
@@ -107,11 +118,19 @@ class RoutingContext:
         return None
 
     def cost(self, candidate: LiveCandidate) -> float | None:
-        cached_tokens = (self.cached_tokens(candidate) or 0) if self.cached_prefixes else 0
-        return candidate.price.cost(self.input_tokens, self.output_tokens, cached_tokens)
+        price, read, written = candidate.price, 0, 0
+        if self.cached_prefixes or (self.prompt and (price.cached_input is not None or price.tiers)):
+            read = self.cached_tokens(candidate) or 0
+        if self.prompt and price.cache_write is not None:
+            # Writing costs extra only where callers ask for it, which shows in the completions.
+            caches = (self.tables.prefixes.caches.get(each.state.label) for each in candidate.endpoints)
+            written = (
+                self.input_tokens - read if any(cache and cache.reports_writes for cache in caches) else 0
+            )
+        return price.cost(self.input_tokens, self.output_tokens, read, written)
 
     def costs(self, pool: Sequence[LiveCandidate]) -> list[float | None]:
-        if self.cached_prefixes:
+        if self.cached_prefixes or self.prompt:
             return list(map(self.cost, pool))
         input_tokens, output_tokens, costs = self.input_tokens, self.output_tokens, []
         for candidate in pool:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from selector.algorithms import RETIRED
-from selector.algorithms.base import QualitySource
+from selector.algorithms import ALGORITHMS, RETIRED
+from selector.algorithms.adaptive import Adaptive, AdaptiveSettings
+from selector.algorithms.base import QualitySource, Ranker
 from selector.config.algorithms import STATIC, AlgorithmBuilder
 from selector.config.learning import Learning, compile_protection
 from selector.config.models import Declared
 from selector.config.plugins import compile_plugins
-from selector.config.schema import Defaults, ModelRef, RouteEntry
+from selector.config.schema import Algorithm, Defaults, ModelRef, RouteEntry
 from selector.loopers import LOOPERS
 from selector.model.specs import Candidate, Edits, Evidence, Requirements
 from selector.model.wildcards import by_specificity
@@ -39,7 +40,7 @@ class RouteCompiler:
         self, entry: RouteEntry, library: SignalLibrary, domain_scores: Mapping[str, float], path: KeyPath
     ) -> Route:
         algorithm, at = entry.algorithm, (*path, "algorithm")
-        ranker = self.builder.ranker(algorithm, at)
+        ranker = self._ranker(algorithm, at)
         if ranker.quality and (index := ranker.quality.index) not in self.book.indices:
             problem = f"unknown index{suggest(index, self.book.indices)}"
             self.diagnostics.fault((*at, algorithm.type, "quality", "index"), problem)
@@ -93,12 +94,25 @@ class RouteCompiler:
             route = replace(route, cannot_run=("algorithm_unavailable", f"This route cannot run: {problem}."))
         return self._with_context_fallbacks(route, entry, path) if entry.context_fallbacks else route
 
+    def _ranker(self, algorithm: Algorithm, path: KeyPath) -> Ranker:
+        ranker = self.builder.ranker(algorithm, path)
+        if algorithm.prefix_cache in (None, ranker.follows_prefixes):
+            return ranker
+        if algorithm.type not in ALGORITHMS:
+            self.diagnostics.warn((*path, "prefix_cache"), f"has no effect with type: {algorithm.type}")
+            return ranker
+        ranker.follows_prefixes = not ranker.follows_prefixes
+        if ranker.follows_prefixes:
+            ranker.placer = Adaptive(AdaptiveSettings())
+            ranker.estimator_kind = ranker.placer.estimator_kind
+        return ranker
+
     def _with_context_fallbacks(self, route: Route, entry: RouteEntry, path: KeyPath) -> Route:
         if route.looper or route.ranker.encoder or route.ranker.helper:
             self.diagnostics.fault((*path, "context_fallbacks"), f"cannot be combined with {route.algorithm}")
             return route
         at = (*path, "algorithm")
-        ranker = self.builder.ranker(entry.algorithm, at)
+        ranker = self._ranker(entry.algorithm, at)
         candidates = self._candidates(entry.context_fallbacks, ranker.quality)
         self.builder.bind(ranker, entry.algorithm, candidates, at)
         longer = replace(

@@ -123,10 +123,13 @@ else:
 _Sizes = Annotated[
     FrozenItems[Tokens], Field(min_length=3, max_length=3, strict=False), AfterValidator(_rising)
 ]
-# The length of a prefix of the prompt, in any one unit, and a hash of all of that prefix.
-_PrefixHash = Annotated[
-    tuple[Annotated[int, Field(ge=1, le=10**12)], Annotated[str, Field(max_length=128)] | int],
-    Field(strict=False),
+_Hash = Annotated[Annotated[str, Field(max_length=128)] | int, Field(union_mode="left_to_right")]
+# Each pair is the length of a prefix, in any one unit, and its hash. Bare hashes stand for blocks of equal length.
+_PrefixHash = Annotated[tuple[Annotated[int, Field(ge=1, le=10**12)], _Hash], Field(strict=False)]
+_PrefixHashes = Annotated[
+    Annotated[Items[_PrefixHash], Field(max_length=MAX_PREFIX_HASHES)]
+    | Annotated[Items[_Hash], Field(max_length=MAX_PREFIX_HASHES)],
+    Field(union_mode="left_to_right"),
 ]
 _REQUEST_ID = AliasChoices(*usual_spellings("request_id"))
 Attempt = Annotated[int, Field(ge=0, le=MAX_ATTEMPT)]
@@ -175,9 +178,7 @@ class Request(_Event):
     conversation_id: Name | None = None
     continuation: Literal["portable", "tool_loop", "nonportable"] | None = None
     prefix_key: Annotated[str, Field(max_length=4096), _MENDED] | None = Field(None, repr=False)
-    prefix_hashes: Annotated[Items[_PrefixHash], Field(max_length=MAX_PREFIX_HASHES)] | None = Field(
-        None, repr=False
-    )
+    prefix_hashes: Annotated[_PrefixHashes | None, _OR_ABSENT] = Field(None, repr=False)
     user_id: Name | None = None
     user_groups: Names | None = None
     tool_choice: Annotated[str | dict[str, Any], _MENDED] | None = Field(None, repr=False)

@@ -8,6 +8,7 @@ from selector.algorithms.context import RoutingContext
 from selector.model.content import capability
 from selector.model.decision import Decision, Refusal
 from selector.model.events import Request
+from selector.model.prefix_hashes import prefix_hashes
 from selector.model.prompt_size import estimated_size, part_sizes
 from selector.model.size import NO_SIZE, total
 from selector.model.specs import Edits
@@ -17,6 +18,7 @@ from selector.policy import Policy, Recipe, Route
 from selector.signals.facts import Facts
 from selector.signals.rules import MISS
 from selector.tables.affinity import affinity_key
+from selector.tables.prefixes import Prompt
 from selector.tables.state import Tables
 
 MAX_LISTED_SIGNALS = 128
@@ -213,4 +215,6 @@ def context_for(route: Route, request: Request, tables: Tables, seed: int) -> Ro
     if name := request.prefix_key or request.session_id:
         context.affinity_key = key = affinity_key(request.tenant, name)
         context.cached_prefixes = tables.affinity.since(key, context.now_s - tables.feed.settings.affinity_s)
+    if route.ranker.follows_prefixes and (hashes := request.prefix_hashes or prefix_hashes(request)):
+        context.prompt = Prompt(hashes, request.tenant, tokens)
     return context

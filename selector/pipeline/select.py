@@ -1,7 +1,7 @@
 """One request's way through the stages, from its route to its lease."""
 
 from selector.algorithms.context import Endpoint, RoutingContext
-from selector.model.decision import Decision
+from selector.model.decision import CacheReport, Decision
 from selector.model.events import Request
 from selector.model.jobs import JobOutput
 from selector.model.specs import Edits
@@ -110,9 +110,12 @@ class Pipeline:
 
         # 7. The deployment and the fallback chain
         if probe is None:
-            endpoint, rule = place(winner, context, ranking.favoured if winner is ranking.order[0] else ())
-            if rule == "predicted":
-                rule = ranking.favoured_by
+            placing = ranking if winner is ranking.order[0] else None
+            if context.prompt and len(winner.endpoints) > 1 and (route.ranker.placer or not placing):
+                placing = (route.ranker.placer or route.ranker).rank([winner], context)
+            endpoint, rule = place(winner, context, placing.favoured if placing else ())
+            if placing and rule == "predicted":
+                rule = placing.favoured_by
         else:
             winner, endpoint, rule = place_probe(probe, winner, others, too_slow, context, decision)
             if "protection" in decision:
@@ -129,6 +132,8 @@ class Pipeline:
         decision["completion_partition"] = partition
         if context.size or pool.has_doubts:
             fit.report([winner], context, decision)
+        if context.prompt:
+            decision["prefix_cache"] = _cache_report(endpoint, context)
         if route.patterns:
             fill_model_ids(route, request, decision)
 
@@ -182,6 +187,15 @@ class Pipeline:
         decision["lease"] = {"input_tokens": tokens_in, "output_tokens": tokens_out}
         if affinity_key:
             decision["lease"]["affinity_key"] = affinity_key
+        cached_tokens = None
+        if context.prompt:
+            cached_tokens = self._tables.prefixes.sent(
+                context.request.request_id,
+                context.prompt,
+                endpoint.state.label,
+                endpoint.target.lora,
+                context.now_s,
+            ).tokens
         lease = Lease(
             endpoint.target,
             partition,
@@ -193,12 +207,23 @@ class Pipeline:
             session_key,
             None,
             route.name,
+            cached_tokens,
         )
         self._tables.open_lease(lease_key(context.request.request_id), lease, endpoint.state)
         if session_key:
             decision["lease"]["session_key"] = session_key
             self._tables.sessions.record(session_key, turn_of(lease, decision))
         return lease
+
+
+def _cache_report(endpoint: Endpoint, context: RoutingContext) -> CacheReport:
+    report: CacheReport = {"expected_tokens": context.match(endpoint).tokens}
+    if cache := context.tables.prefixes.caches.get(endpoint.state.label):
+        if cache.retention.capacity_tokens is not None:
+            report["capacity_tokens"] = cache.retention.capacity_tokens
+        if cache.retention.lifetime_s is not None:
+            report["lifetime_s"] = cache.retention.lifetime_s
+    return report
 
 
 def _respond(text: str, decision: Decision) -> None:

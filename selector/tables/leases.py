@@ -34,6 +34,7 @@ class Lease(NamedTuple):
     session_key: str | None = None
     asked_s: float | None = None  # for a fallback, when its request was routed
     route: str | None = None  # only labels metrics, and is not stored
+    cached_tokens: int | None = None  # expected from the prompt's hashes, and not stored
 
 
 class Finished(NamedTuple):

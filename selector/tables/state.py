@@ -18,6 +18,7 @@ from selector.tables.headroom import tokens_over
 from selector.tables.latency import LatencyTable
 from selector.tables.leases import Finished, Lease, LeaseEnd, LeaseTable, lease_key
 from selector.tables.ledger import Ledger
+from selector.tables.prefixes import PrefixTable
 from selector.tables.sessions import SessionTable
 from selector.tables.upstreams import join_upstreams
 
@@ -56,6 +57,7 @@ class Tables:
         self.leases = LeaseTable(layout.telemetry.lease_s, self._opened, self._closed)
         self.ledger = Ledger()
         self.affinity = AffinityTable()
+        self.prefixes = PrefixTable()
         self.sessions = SessionTable()
         self.models: dict[str, ModelState] = {}
         self.peer_inflight: Counter[Target] = Counter()
@@ -89,6 +91,9 @@ class Tables:
                     state.account = self.ledger.accounts.open(account, always=True)
                 self.models[name].deployments[spec.name] = state
         join_upstreams(self.models.values())
+        self.prefixes.keep(
+            {each.label for model in self.models.values() for each in model.deployments.values()}
+        )
         for model_state in self.models.values():
             for state in model_state.deployments.values():
                 state.update_next_check(self.now_s)
@@ -211,6 +216,8 @@ class Tables:
             )
             for estimator in self.estimators.values():
                 estimator.observe(key, event, status, deployment, at_s)
+            if self.prefixes.calls:
+                self.prefixes.ended(event, status, deployment.label, target.lora, at_s)
         if (
             inherited
             and status == "ok"

@@ -15,6 +15,7 @@ from selector.loopers.result import Result
 from selector.model.bounded import BoundedDict
 from selector.model.decision import Choice
 from selector.model.events import no_call, report_bytes, request_field, with_defaults
+from selector.model.prefix_hashes import conversation_key
 from streams.client.call import Call
 from streams.errors import Failure
 from streams.kafka.best_effort import BestEffortSender
@@ -54,6 +55,8 @@ class Client:
         self._answer_topic = reply_topic or self._cluster.topic("decisions")
         # One for each call of `result` that is waiting. It is given the reason why no result can be read.
         self._result_problems: set[asyncio.Future[str]] = set()
+        # Under a policy that follows no prefixes, requests that begin alike are spread over the workers.
+        self._follows_prefixes: bool | None = None
         self._waiting: dict[str, asyncio.Future[Decision]] = {}
         self._abandoned: BoundedDict[str, None] = BoundedDict(_MAX_ABANDONED)
         self._results: BoundedDict[str, asyncio.Future[Result]] = BoundedDict(_MAX_UNCLAIMED_RESULTS)
@@ -95,18 +98,20 @@ class Client:
     ) -> Decision:
         """Give a Request, or its fields; the id is then optional. Raises TimeoutError after `timeout` seconds.
 
-        A refusal is a decision too: check its `status`. Requests with one `key`, by default the session's or
-        the request's id, reach one worker. Raises ValueError if the request is too large for Kafka, and
-        ConnectionError if Kafka refuses anything else. Neither affects later requests.
+        A refusal is a decision too: check its `status`. Requests with one `key` reach one worker. By default it
+        is the session's id, or else a hash of the conversation's opening, or else the request's id. Raises
+        ValueError if the request is too large for Kafka, and ConnectionError if Kafka refuses anything else.
+        Neither affects later requests.
         """
         given = {"request_id": uuid.uuid4().hex, "deadline_ms": timeout * 1000, "reply_to": self._reply_topic}
         if unknown := [name for name in fields if not request_field(name)]:
             raise TypeError(f"A request has no field {', '.join(sorted(unknown))}")
         defaults = given | (request.model_dump(exclude_none=True) if request else {})
         request = Request.model_validate(with_defaults(fields, defaults))
+        conversation = None if self._follows_prefixes is False else conversation_key(request)
         request_id, record_key = (
             request.request_id,
-            (key or request.session_id or request.request_id).encode(),
+            (key or request.session_id or conversation or request.request_id).encode(),
         )
         if self._listening.done():
             raise ConnectionError(_STOPPED)
@@ -120,7 +125,10 @@ class Client:
                     await self._send(request.model_dump_json(exclude_none=True).encode(), record_key)
                 except (ValueError, ConnectionError) as error:
                     _fail(answer, error)  # so that others who wait for this id learn of it too
-                return await asyncio.shield(answer)
+                decision = await asyncio.shield(answer)
+                if "lease" in decision and (request.messages or request.prompt):
+                    self._follows_prefixes = self._follows_prefixes or "prefix_cache" in decision
+                return decision
         except BaseException:
             self._abandoned.put(request_id, None)
             raise

@@ -14,6 +14,7 @@ from selector.model.content import continuation_of, needed_capabilities, request
 from selector.model.decision import CODES, Refusal
 from selector.model.events import describe
 from selector.model.json_text import has_more_values, read_json
+from selector.model.prefix_hashes import conversation_key, prefix_hashes
 from selector.model.prompt_size import part_sizes
 from selector.model.size import Size, total
 from selector.model.tenants import tenant_of
@@ -73,6 +74,7 @@ class Asked:
     route: Route  # by this gateway's policy
     fields: dict[str, Any]  # of the route request
     text: str | None = None  # if the route needs it encoded
+    conversation: str | None = None  # if its turns should reach one worker
 
 
 def read_body(data: bytes) -> dict[str, Any]:
@@ -118,6 +120,8 @@ class RequestReader:
             _add_conversation(asked, request)
             return asked
         self._exclude(asked, tenant)
+        if route.ranker.follows_prefixes and (hashes := prefix_hashes(request)):
+            fields["prefix_hashes"], asked.conversation = hashes, conversation_key(request)
         if route.ranker.helper:
             fields["prompt"] = request_text(request)
         elif route.ranker.encoder:

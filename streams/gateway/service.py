@@ -121,7 +121,7 @@ class Gateway:
                 if traceparent.isascii() and len(traceparent) == 55
                 else []
             )
-            if decision := await self.workers.ask(fields, trace, job_s):
+            if decision := await self.workers.ask(fields, trace, job_s, asked.conversation):
                 if decision["policy_version"] == asked.policy.version or self._can_follow(asked, decision):
                     self.local.follow(decision)
                     return decision, True

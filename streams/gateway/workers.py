@@ -61,7 +61,11 @@ class Workers:
         self._said = ""
 
     async def ask(
-        self, fields: dict[str, Any], headers: Sequence[tuple[str, bytes]], job_s: float
+        self,
+        fields: dict[str, Any],
+        headers: Sequence[tuple[str, bytes]],
+        job_s: float,
+        conversation: str | None,
     ) -> Decision | None:
         """None if no worker answers. `job_s` is the further time that a job may take before the decision."""
         if not self.answering:
@@ -71,7 +75,12 @@ class Workers:
                 partition := self._key_hash(session_id.encode()) % self._partition_count
             ) not in self.answering:
                 return None
-        else:
+        # Only a cache hit depends on a conversation's worker, so another may stand in for it.
+        elif (
+            not conversation
+            or (partition := self._key_hash(conversation.encode()) % self._partition_count)
+            not in self.answering
+        ):
             partition = self.answering[next(self._turns) % len(self.answering)]
         self.reports.hurry()
         # A job must not begin after we have given up, or its calls would be made twice.

@@ -1,11 +1,12 @@
 """`adaptive`: of the candidates likely to answer in time, the best value; else the least risky."""
 
 from collections.abc import Sequence
-from math import inf
+from math import exp, inf
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from selector.algorithms.adaptive.caches import cache_costs
 from selector.algorithms.adaptive.estimator import Forecasts
 from selector.algorithms.adaptive.speed import prompt_size
 from selector.algorithms.base import BaseRanker, Ranking
@@ -19,11 +20,14 @@ _CROWDING = 0.02
 # A loser is measured again after between these times: the likelier a probe is to miss, the later.
 _PROBE_S = (10.0, 80.0)
 _PROBE_S_PER_RISK = 300.0
+# Where caches decide, a missed target costs this many targets more, and a failure this many.
+_MISS_COST, _FAILURE_COST = 0.5, 20.0
 _MAX_POOLS = 32  # of one route
 _Target = Annotated[float, Field(ge=1, le=3_600_000)]
 # One endpoint's prediction, always unpacked by these names: (risk, latency to rank by, predicted TTFT, position of
 # its candidate in the pool, endpoint). A named tuple would cost 0.3 us for each endpoint of each request.
 Row = tuple[float, float, float | None, int, Endpoint]
+Probe = tuple[LiveCandidate, Endpoint]
 
 
 class AdaptiveSettings(Section):
@@ -41,6 +45,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
     default_probe_rate = 0.04
     estimator_kind = Forecasts
     plans_probes = True
+    follows_prefixes = True
     compares_telemetry = True
 
     def __init__(self, settings: AdaptiveSettings) -> None:
@@ -63,7 +68,10 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
             risk, latency_s, _, position, _ = row
             return -1 - values[position] if risk <= bar else risk, latency_s
 
-        rows.sort(key=preference)
+        if context.prompt and len(rows) > 1:
+            rows, probe = self._by_cache(rows, values, bar, probe, context)
+        else:
+            rows.sort(key=preference)
         _, _, _, winner, first_endpoint = rows[0]
         best: dict[int, Row] = {}
         order, scores, favoured = [], {}, []
@@ -82,13 +90,53 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
             probe = self._concurrency_probe(pool, best[top], bar, context, forecasts)
         predictions = {}
         for position in best if context.request.explain or context.request.preview else (winner,):
-            predictions[pool[position].label] = _prediction(best[position], forecasts)
+            predictions[pool[position].label] = _prediction(best[position], forecasts, context)
         probes = () if probe is None else (probe[0].limited_to(probe[1:]),)
-        return Ranking(order, scores, reason, message, {"predictions": predictions}, probes, favoured)
+        ranking = Ranking(order, scores, reason, message, {"predictions": predictions}, probes, favoured)
+        if context.prompt:
+            ranking.favoured, held = [first_endpoint], context.match(first_endpoint).tokens
+            if any(context.match(endpoint).tokens < held / 2 for endpoint in pool[winner].endpoints):
+                ranking.favoured_by = "prefix_cache"
+        return ranking
+
+    def _by_cache(
+        self, rows: list[Row], values: list[float], bar: float, probe: Probe | None, context: RoutingContext
+    ) -> tuple[list[Row], Probe | None]:
+        """The rows in order, and the probe if it may stay.
+
+        Endpoints of equal value stand together, as safe as the safest. Among them the least total cost comes first.
+        """
+        by_deployment, now_s = context.estimator(Forecasts).by_deployment, context.now_s
+        endpoints = [row[4] for row in rows]
+        matches, forecasts = (
+            list(map(context.match, endpoints)),
+            [by_deployment[e.state.label] for e in endpoints],
+        )
+        target_s, size = self.settings.ttft_target_ms / 1000, prompt_size(context.input_tokens)
+        # The effect of length takes many calls to learn, so it is taken to be in proportion.
+        whole_s = min(
+            [each.speed.base_s(size) for each in forecasts if each.speed.samples], default=target_s / 4
+        )
+        costs = cache_costs(endpoints, matches, whole_s * (1 - exp(-size)), context)
+        failure_s, safest, totals = _FAILURE_COST * max(target_s, whole_s), dict[float, float](), []
+        for (risk, latency_s, _, position, _), cost_s, forecast in zip(rows, costs, forecasts, strict=True):
+            safest[values[position]] = min(risk, safest.get(values[position], 1.0))
+            totals.append(
+                latency_s + cost_s + _MISS_COST * risk * target_s + failure_s * forecast.failure_risk(now_s)
+            )
+        groups = {value: -1 - value if risk <= bar else risk for value, risk in safest.items()}
+        order = sorted(range(len(rows)), key=lambda n: (groups[values[rows[n][3]]], totals[n]))
+        # An operator's priority goes before the caches, as long as that deployment is likely to be in time.
+        fit = [n for n in order if rows[n][3] == rows[order[0]][3] and (n == order[0] or rows[n][0] <= bar)]
+        first = max(fit, key=lambda n: (endpoints[n].state.spec.weight > 0, endpoints[n].state.spec.priority))
+        order.remove(first)
+        if probe and costs[next(n for n, each in enumerate(endpoints) if each is probe[1])] > costs[first]:
+            probe = None  # it waits for a request that loses nothing by going there
+        return [rows[n] for n in (first, *order)], probe
 
     def _predict(
         self, pool: Sequence[LiveCandidate], context: RoutingContext, forecasts: Forecasts
-    ) -> tuple[list[Row], float, tuple[LiveCandidate, Endpoint] | None]:
+    ) -> tuple[list[Row], float, Probe | None]:
         """A row for each endpoint, the least risk of any, and the endpoint that has waited longest for a probe."""
         target_s, tpot_target_ms, now_s = (
             self.settings.ttft_target_ms / 1000,
@@ -108,6 +156,8 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                     if forecast.lost
                     else state.inflight
                 )
+                if context.prompt:
+                    size = prompt_size(context.input_tokens - context.match(endpoint).tokens)
                 ttft_s, risk = forecast.predict(size, ahead, target_s, now_s)
                 if tpot_target_ms:
                     risk += (1 - risk) * forecast.tpot_risk(tpot_target_ms)
@@ -133,7 +183,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         bar: float,
         context: RoutingContext,
         forecasts: Forecasts,
-    ) -> tuple[LiveCandidate, Endpoint] | None:
+    ) -> Probe | None:
         """A probe for a better value that lost only because it has never been tried with this many calls."""
         _, _, _, position, endpoint = row
         forecast, target_s = (
@@ -209,11 +259,13 @@ def _crowded_by_failures(rows: list[Row], context: RoutingContext) -> list[Row]:
     ]
 
 
-def _prediction(row: Row, forecasts: Forecasts) -> Prediction:
+def _prediction(row: Row, forecasts: Forecasts, context: RoutingContext) -> Prediction:
     risk, _, ttft_s, _, endpoint = row
     prediction: Prediction = {"deployment": endpoint.state.spec.name, "risk": (risk * 1e4 + 0.5) // 1 / 1e4}
     if ttft_s is not None:
         prediction["ttft_ms"] = int(ttft_s * 1000 + 0.5)
+    if context.prompt:
+        prediction["cached_tokens"] = context.match(endpoint).tokens
     slots = forecasts.by_deployment[endpoint.state.label].slots
     if slots.high <= 1.5 * slots.low:
         prediction["slots"] = int(slots.typical)

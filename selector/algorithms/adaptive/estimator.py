@@ -3,6 +3,7 @@
 import heapq
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
+from math import exp
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from selector.algorithms.adaptive.forecast import Forecast, SentCall
 from selector.algorithms.adaptive.slots import SLOTS
+from selector.algorithms.adaptive.speed import prompt_size
 from selector.model.events import Completion, Status
 from selector.model.fail_fast import Entries, Items
 from selector.model.failures import FAILURES, THROTTLES
@@ -45,8 +47,16 @@ _SPEED_FIELDS = ("samples", "level", "slope", "usual_size", "spread", "size_vari
 class _Watched:
     forecast: Forecast
     call: SentCall
+    lease: Lease
     end: LeaseEnd | None = None  # None while its lease is open
     is_lost: bool = False
+
+
+def _as_it_was(call: SentCall, input_tokens: int, event: Completion) -> SentCall:
+    """With the hit that it really had, so that a surprise miss is not taken for a slow deployment."""
+    share = min(1.0, (event.cached_tokens or 0) / (event.input_tokens or input_tokens or 1))
+    size = prompt_size(int(input_tokens * (1 - share)))
+    return call._replace(size=size, slow_s=call.slow_s * exp(max(0.0, size - call.size)))
 
 
 class Forecasts:
@@ -71,10 +81,11 @@ class Forecasts:
     def picked(self, key: str, lease: Lease, deployment: DeploymentState) -> None:
         forecast = self.by_deployment[deployment.label]
         ahead = forecast.ahead(deployment.inflight - 1)
-        call, due_s = forecast.begin(ahead, lease.input_tokens, lease.output_tokens, lease.opened_s)
+        uncached_tokens = lease.input_tokens - (lease.cached_tokens or 0)
+        call, due_s = forecast.begin(key, ahead, uncached_tokens, lease.output_tokens, lease.opened_s)
         if not forecast.knows_writing(lease.output_tokens):
             due_s = max(due_s, lease.opened_s + deployment.writing_s(lease.output_tokens))
-        self._calls[key], self._lease_s = _Watched(forecast, call), deployment.feed.settings.lease_s
+        self._calls[key], self._lease_s = _Watched(forecast, call, lease), deployment.feed.settings.lease_s
         if len(self._calls) > MAX_WATCHED_CALLS:
             self._forget(next(iter(self._calls)))
         if len(self._due) < MAX_WATCHED_CALLS:
@@ -87,7 +98,9 @@ class Forecasts:
         self._has_heard, self.is_unreported = True, False
         watched = self._forget(key)
         if watched is not None and watched.forecast is forecast:
-            call = watched.call
+            call, lease = watched.call, watched.lease
+            if lease.cached_tokens is not None and event.cached_tokens is not None:
+                call = _as_it_was(call, lease.input_tokens, event)
         else:
             sent_s = at_s - (event.duration_ms or event.ttft_ms or 0.0) / 1000
             call = forecast.describe(forecast.ahead(deployment.inflight), event.input_tokens or 0, 0, sent_s)

@@ -4,6 +4,7 @@ from math import exp, inf, log
 from typing import NamedTuple
 
 from selector.algorithms.adaptive.incidents import IncidentDetector
+from selector.algorithms.adaptive.prefill import PrefillQueue
 from selector.algorithms.adaptive.slots import SlotBelief
 from selector.algorithms.adaptive.speed import Recent, Speed, prompt_size
 from selector.model.events import Completion
@@ -25,6 +26,7 @@ class SentCall(NamedTuple):
     output_budget: int
     slow_s: float  # a TTFT above this is a surprise
     slow_anyway: float  # the probability of that, from its queue and the usual tail
+    backlog_s: float  # of prompts that were sent before it and not yet read
 
 
 class Forecast:
@@ -33,6 +35,7 @@ class Forecast:
     def __init__(self) -> None:
         self.speed = Speed()
         self.slots = SlotBelief()
+        self.prefill = PrefillQueue()
         self.incidents = IncidentDetector()
         self.hold_s: float | None = None
         self.log_tpot_ms: float | None = None
@@ -54,6 +57,8 @@ class Forecast:
         speed, slots = self.speed, self.slots
         if speed.samples:
             base_s = speed.base_s(size)
+            if (prefill := self.prefill).empty_at_s > now_s:
+                base_s += prefill.share * (prefill.empty_at_s - now_s)
             safe = 1 - speed.tail(log(target_s / base_s))
         else:
             base_s, safe = target_s / 4, 1 - _UNMEASURED_RISK
@@ -62,11 +67,14 @@ class Forecast:
             slack_s = 0.0 if self._refuses > 0.5 else target_s - base_s
             wait_s, risk = slots.queueing(ahead, self.hold_s or _GUESSED_HOLD_S, slack_s)
             safe *= 1 - risk
-        if self._errors:
-            safe *= 1 - self._error_rate(now_s)
-        if self.incidents.is_suspected:
-            safe *= 1 - self.incidents.risk(now_s)
+        if self._errors or self.incidents.is_suspected:
+            safe *= 1 - self.failure_risk(now_s)
         return base_s + wait_s if speed.samples else None, 1 - safe
+
+    def failure_risk(self, now_s: float) -> float:
+        """The probability that a call goes wrong whatever its size and the queue."""
+        risk = self._error_rate(now_s) if self._errors else 0.0
+        return risk + (1 - risk) * self.incidents.risk(now_s) if self.incidents.is_suspected else risk
 
     def tpot_risk(self, target_ms: float) -> float:
         if self.log_tpot_ms is None:
@@ -74,11 +82,13 @@ class Forecast:
         return 1 / (1 + exp(min(50.0, max(-50.0, 15 * (log(target_ms) - self.log_tpot_ms)))))
 
     def begin(
-        self, ahead: int, input_tokens: int, output_budget: int, now_s: float
+        self, key: str, ahead: int, input_tokens: int, output_budget: int, now_s: float
     ) -> tuple[SentCall, float]:
-        """The call, and the time at which it will be overdue."""
+        """The call, and the time at which it will be overdue. `input_tokens` are those that no cache holds."""
         self.sent_s, self.promising = now_s, False
         call = self.describe(ahead, input_tokens, output_budget, now_s)
+        if self.speed.slope:
+            self.prefill.add(key, self.speed.prefill_s(call.size), now_s)
         writing = self._writing[output_budget > 0]
         if not self.knows_writing(output_budget):
             return call, now_s + _GUESSED_DUE_S
@@ -88,13 +98,13 @@ class Forecast:
         return len(self._writing[output_budget > 0].sorted) >= 3
 
     def describe(self, ahead: int, input_tokens: int, output_budget: int, sent_s: float) -> SentCall:
-        size = prompt_size(input_tokens)
-        base_s = self.speed.base_s(size) if self.speed.samples else 1.0
+        size, backlog_s = prompt_size(input_tokens), self.prefill.backlog_s(sent_s)
+        base_s = self.speed.base_s(size) + self.prefill.share * backlog_s if self.speed.samples else 1.0
         slow_s, queue_risk = max(2.5 * base_s, base_s + 1.0), 0.0
         if ahead >= self.slots.surely:
             _, queue_risk = self.slots.queueing(ahead, self.hold_s or _GUESSED_HOLD_S, slow_s - base_s)
         tail = self.speed.tail(log(slow_s / base_s))
-        return SentCall(sent_s, ahead, size, output_budget, slow_s, queue_risk + tail)
+        return SentCall(sent_s, ahead, size, output_budget, slow_s, queue_risk + tail, backlog_s)
 
     def surprise(self, key: str, call: SentCall, kind: str) -> None:
         self.incidents.note(
@@ -106,6 +116,7 @@ class Forecast:
         self._errors = self._error_rate(at_s) * (1 - _ERROR_STEP) + _ERROR_STEP
         self._error_s = max(at_s, self._error_s)
         self.surprise(key, call, "error")
+        self.prefill.withdraw(key, at_s)
         if refused:
             self._refuses += (1 - self._refuses) * 0.4
             self.slots.learn_refusal(call.ahead, noise, at_s)
@@ -136,6 +147,9 @@ class Forecast:
         if call.sent_s >= self.sent_s and (ttft_s < base_s / 2 or (doubt > 0.02 and not was_slow)):
             self.promising = True
         self._learn_timing(call, ttft_s, base_s, writing_s, doubt, at_s)
+        self.prefill.began(key, min(at_s, call.sent_s + ttft_s))
+        if call.backlog_s:
+            self.prefill.learn(call.backlog_s, base_s, ttft_s)
 
     def _learn_timing(
         self, call: SentCall, ttft_s: float, base_s: float, writing_s: float, doubt: float, at_s: float
@@ -144,7 +158,8 @@ class Forecast:
         # Short calls are the first to be heard of, so the guess gives way to them only gradually.
         before_s = self.hold_s or max(held_s, _GUESSED_HOLD_S)
         self.hold_s = before_s + max(0.03, 1 / (speed.samples + 3)) * (held_s - before_s)
-        unqueued = 1.0
+        unqueued, own_s = 1.0, base_s
+        base_s += self.prefill.share * call.backlog_s
         # Far below any likely limit an ordinary call says nothing about it, so the update is skipped.
         if speed.samples and (call.ahead + 1 >= self.slots.surely or ttft_s > 2 * base_s):
             noise = min(0.9, 0.02 + speed.tail(3 * speed.spread) + doubt / 2)
@@ -153,5 +168,6 @@ class Forecast:
             )
             if unqueued < 0.2:
                 self._refuses *= 0.6  # it made the call wait, and did not turn it away
-        if speed.learn(ttft_s, call.size, unqueued):
+        # A call that mostly waited for others' prompts says little about the time for its own.
+        if 2 * own_s >= base_s and speed.learn(ttft_s * own_s / base_s, call.size, unqueued):
             self.slots.reset()

@@ -18,6 +18,7 @@ from selector import Completion, InvalidEvent, Request
 from selector.model.content import continuation_of, needed_capabilities
 from selector.model.events import REPORTS, REQUESTS
 from selector.model.failures import report_fields
+from selector.model.prefix_hashes import prefix_hashes
 from selector.model.prompt_size import part_sizes
 from selector.model.rate_headers import about_limits
 from selector.signals.library import COMPUTED
@@ -177,6 +178,8 @@ def _derived(request: Request, decision: RecordingLine | None) -> RecordingLine:
         derived["capabilities"] = sorted(needed)
     if (continuation := continuation_of(request)) != "portable":
         derived["continuation"] = continuation
+    if decision and "prefix_cache" in decision and not request.prefix_hashes:
+        derived["prefix_hashes"] = prefix_hashes(request)
     if request.prefix_key:
         derived["prefix_key"] = HASHED + affinity_key(request.tenant, request.prefix_key)
     computed = {
