@@ -38,7 +38,6 @@ MOONCAKE = {
     "mooncake, moderate": {"speed": 2},
     "mooncake, near saturation": {"speed": 3.3},
 }
-# `adaptive` is not tuned on any part of these.
 OTHERS = {
     "mooncake, moderate, times spread": {"speed": 2},
     "chat": {"rate": 36, "input_tokens": 1500, "output_tokens": 200, "conversations": CHAT},

@@ -1,7 +1,7 @@
 """TTFT on eight simulated servers with finite caches, beside the routers that are made for them.
 
     python -m benchmarks caches             # every router on the held-out parts: the figures to publish
-    python -m benchmarks.caches adaptive    # only `adaptive`, on the tuning part of the trace: the one to tune by
+    python -m benchmarks.caches adaptive    # only `adaptive`, on the tuning parts: the one to tune by
     python -m benchmarks.caches grid        # tunes the baselines on the tuning parts, and rewrites caches_tuned.json
 
 The last two take `--only light` for the workloads whose names hold that text.
@@ -14,7 +14,7 @@ from statistics import mean, median, quantiles
 
 import click
 
-from benchmarks.cache_workloads import MOONCAKE, WORKLOADS, policy, workload
+from benchmarks.cache_workloads import WORKLOADS, policy, workload
 from selector.analysis.simulation.baselines import LeastBusy
 from selector.analysis.simulation.cache_baselines import CacheAware, Llmd
 from selector.analysis.simulation.run import AllSeeing, Simulation
@@ -108,10 +108,10 @@ def main():
 @click.option("--only", default="")
 @click.option("--runs", default=1)
 def adaptive(only, runs):
-    """Run `adaptive` on the tuning part of the trace, beside what the grid recorded for the baselines."""
+    """Run `adaptive` on the tuning parts, beside what the grid recorded for the baselines."""
     tuned = json.loads(TUNED.read_text())
     print(HEADER)
-    for name in (name for name in MOONCAKE if only in name):
+    for name in (name for name in WORKLOADS if only in name):
         best_p95_ms = min(each["figures"]["p95"] for each in tuned[name].values())
         figures = [measure(name, "tuning", "adaptive", None, seed) for seed in range(runs)]
         print_row(name, "adaptive", figures, best_p95_ms)

@@ -45,6 +45,24 @@ CASES = {
         declared={"groq_70b": 32, "anyscale_70b": 32, "fireworks_70b": 32, "perplexity_70b": 32},
     ),
     "honest limits, slow provider": case(USUAL, incident("slow", "together_70b"), declared=USUAL),
+    "slots lost, then back": case(
+        USUAL,
+        incident("slots", "together_70b", 100, 250, slots=3),
+        incident("slots", "groq_70b", 300, 450, slots=2),
+        incident("slots", "anyscale_70b", 350, 550, slots=4),
+        speed=1.2,
+    ),
+    "short queues": case(USUAL, providers={"queue_limit": 1}, speed=1.7),
+    "7b, some calls hang": case(
+        {"anyscale_7b": 10, "together_7b": 14, "fireworks_7b": 30, "lepton_7b": 30, "replicate_7b": 40},
+        incident("hang", "anyscale_7b", 120, 260, share=0.3),
+        speed=3,
+    ),
+    "70b at three times the rate": case(
+        {"groq_70b": 8, "anyscale_70b": 20, "together_70b": 20, "bedrock_70b": 50, "replicate_70b": 64},
+        incident("errors", "groq_70b", 300, 400, share=0.3),
+        speed=3,
+    ),
 }
 # Written before the algorithm was first run and looked at only once it was settled, as a check on overfitting.
 HELD_OUT = {

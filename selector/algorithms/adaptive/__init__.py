@@ -1,17 +1,19 @@
 """`adaptive`: of the candidates likely to answer in time, the best value; else the least risky."""
 
 from collections.abc import Sequence
-from math import exp, inf
+from math import inf
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from selector.algorithms.adaptive.caches import cache_costs
+from selector.algorithms.adaptive.caches import order_by_cache
 from selector.algorithms.adaptive.estimator import Forecasts
+from selector.algorithms.adaptive.prefill import prefill_work
+from selector.algorithms.adaptive.rows import Probe, Row
 from selector.algorithms.adaptive.speed import prompt_size
 from selector.algorithms.base import BaseRanker, Ranking
 from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext
-from selector.algorithms.load import endpoint_loads
+from selector.algorithms.load import endpoint_loads, other_loads
 from selector.model.decision import Prediction
 from selector.schema.section import Fraction, NonNegative, Section
 
@@ -20,14 +22,8 @@ _CROWDING = 0.02
 # A loser is measured again after between these times: the likelier a probe is to miss, the later.
 _PROBE_S = (10.0, 80.0)
 _PROBE_S_PER_RISK = 300.0
-# Where caches decide, a missed target costs this many targets more, and a failure this many.
-_MISS_COST, _FAILURE_COST = 0.5, 20.0
 _MAX_POOLS = 32  # of one route
 _Target = Annotated[float, Field(ge=1, le=3_600_000)]
-# One endpoint's prediction, always unpacked by these names: (risk, latency to rank by, predicted TTFT, position of
-# its candidate in the pool, endpoint). A named tuple would cost 0.3 us for each endpoint of each request.
-Row = tuple[float, float, float | None, int, Endpoint]
-Probe = tuple[LiveCandidate, Endpoint]
 
 
 class AdaptiveSettings(Section):
@@ -69,7 +65,9 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
             return -1 - values[position] if risk <= bar else risk, latency_s
 
         if context.prompt and len(rows) > 1:
-            rows, probe = self._by_cache(rows, values, bar, probe, context)
+            rows, probe = order_by_cache(
+                rows, values, bar, probe, self.settings.ttft_target_ms / 1000, context
+            )
         else:
             rows.sort(key=preference)
         _, _, _, winner, first_endpoint = rows[0]
@@ -99,41 +97,6 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                 ranking.favoured_by = "prefix_cache"
         return ranking
 
-    def _by_cache(
-        self, rows: list[Row], values: list[float], bar: float, probe: Probe | None, context: RoutingContext
-    ) -> tuple[list[Row], Probe | None]:
-        """The rows in order, and the probe if it may stay.
-
-        Endpoints of equal value stand together, as safe as the safest. Among them the least total cost comes first.
-        """
-        by_deployment, now_s = context.estimator(Forecasts).by_deployment, context.now_s
-        endpoints = [row[4] for row in rows]
-        matches, forecasts = (
-            list(map(context.match, endpoints)),
-            [by_deployment[e.state.label] for e in endpoints],
-        )
-        target_s, size = self.settings.ttft_target_ms / 1000, prompt_size(context.input_tokens)
-        # The effect of length takes many calls to learn, so it is taken to be in proportion.
-        whole_s = min(
-            [each.speed.base_s(size) for each in forecasts if each.speed.samples], default=target_s / 4
-        )
-        costs = cache_costs(endpoints, matches, whole_s * (1 - exp(-size)), context)
-        failure_s, safest, totals = _FAILURE_COST * max(target_s, whole_s), dict[float, float](), []
-        for (risk, latency_s, _, position, _), cost_s, forecast in zip(rows, costs, forecasts, strict=True):
-            safest[values[position]] = min(risk, safest.get(values[position], 1.0))
-            totals.append(
-                latency_s + cost_s + _MISS_COST * risk * target_s + failure_s * forecast.failure_risk(now_s)
-            )
-        groups = {value: -1 - value if risk <= bar else risk for value, risk in safest.items()}
-        order = sorted(range(len(rows)), key=lambda n: (groups[values[rows[n][3]]], totals[n]))
-        # An operator's priority goes before the caches, as long as that deployment is likely to be in time.
-        fit = [n for n in order if rows[n][3] == rows[order[0]][3] and (n == order[0] or rows[n][0] <= bar)]
-        first = max(fit, key=lambda n: (endpoints[n].state.spec.weight > 0, endpoints[n].state.spec.priority))
-        order.remove(first)
-        if probe and costs[next(n for n, each in enumerate(endpoints) if each is probe[1])] > costs[first]:
-            probe = None  # it waits for a request that loses nothing by going there
-        return [rows[n] for n in (first, *order)], probe
-
     def _predict(
         self, pool: Sequence[LiveCandidate], context: RoutingContext, forecasts: Forecasts
     ) -> tuple[list[Row], float, Probe | None]:
@@ -144,8 +107,13 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
             context.now_s,
         )
         size, rows, stalest, latest_s = prompt_size(context.input_tokens), [], None, 0.0
-        least_risk, is_unreported = inf, forecasts.is_unreported
+        least_risk, is_unreported, work = inf, forecasts.is_unreported, prefill_work(context.input_tokens, 0)
+        others = None
+        if now_s < context.tables.feed.queues_known_until_s:
+            others = iter(other_loads([each for candidate in pool for each in candidate.endpoints], now_s))
         for position, candidate in enumerate(pool):
+            is_warming = now_s < candidate.state.warm_from_s
+            batch_s_per_token = forecasts.batch_s_per_token(candidate) if forecasts.has_batches else 0.0
             for endpoint in candidate.endpoints:
                 state = endpoint.state
                 forecast = forecasts.by_deployment[state.label]
@@ -156,13 +124,23 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                     if forecast.lost
                     else state.inflight
                 )
+                batch_tokens = forecast.batch_tokens if ahead else 0
+                if others and (other_calls := next(others)):
+                    batch_tokens += other_calls * (batch_tokens + context.input_tokens) // (ahead + 1)
+                    ahead += other_calls
                 if context.prompt:
-                    size = prompt_size(context.input_tokens - context.match(endpoint).tokens)
-                ttft_s, risk = forecast.predict(size, ahead, target_s, now_s)
+                    cached_tokens = context.match(endpoint).tokens
+                    size = prompt_size(context.input_tokens - cached_tokens)
+                    work = prefill_work(context.input_tokens, cached_tokens)
+                ttft_s, risk = forecast.predict(size, work, ahead, target_s, now_s)
                 if tpot_target_ms:
                     risk += (1 - risk) * forecast.tpot_risk(tpot_target_ms)
                 latency_s = (ttft_s or target_s / 4) * (1 + _CROWDING * ahead)
-                rows.append((risk, latency_s, ttft_s, position, endpoint))
+                latency_s += batch_tokens * batch_s_per_token
+                if is_warming and _sits_out(endpoint, context):
+                    rows.append((risk, inf, ttft_s, position, endpoint))
+                else:
+                    rows.append((risk, latency_s, ttft_s, position, endpoint))
                 if risk < least_risk:
                     least_risk = risk
                 if (idle_s := now_s - forecast.sent_s) > _PROBE_S[0] or forecast.promising:
@@ -192,7 +170,13 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         )
         if not 0 < forecast.ahead(endpoint.state.inflight) < forecast.slots.typical:
             return None
-        _, idle_risk = forecast.predict(prompt_size(context.input_tokens), 0, target_s, context.now_s)
+        _, idle_risk = forecast.predict(
+            prompt_size(context.input_tokens),
+            prefill_work(context.input_tokens, 0),
+            0,
+            target_s,
+            context.now_s,
+        )
         return (pool[position], endpoint) if idle_risk <= bar else None
 
     def _values(self, pool: Sequence[LiveCandidate], context: RoutingContext) -> list[float]:
@@ -248,6 +232,15 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         )
         merit = "is predicted to be the quickest" if has_rival else "is the best value"
         return "likely_in_time", f"{label} {merit} of the candidates likely to start within {target}."
+
+
+def _sits_out(endpoint: Endpoint, context: RoutingContext) -> bool:
+    """A new replica competes for only a share of the requests, but keeps the conversations that it has."""
+    weight = endpoint.state.slow_start(context.now_s)
+    if weight == 1 or (context.prompt and context.match(endpoint).continues):
+        return False
+    # An idle replica wins whatever it competes for, so that share is its weight's part of an even split.
+    return context.draw() * len(context.tables.models[endpoint.target.model].deployments) > weight
 
 
 def _crowded_by_failures(rows: list[Row], context: RoutingContext) -> list[Row]:

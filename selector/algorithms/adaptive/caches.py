@@ -1,20 +1,90 @@
 """What choosing a deployment costs beyond this request's own wait: cached tokens given up, and room taken."""
 
 from collections.abc import Sequence
+from math import exp, inf
 
+from selector.algorithms.adaptive.estimator import Forecasts
+from selector.algorithms.adaptive.prefill import prefill_work
+from selector.algorithms.adaptive.rows import Probe, Row
+from selector.algorithms.adaptive.speed import prompt_size
 from selector.algorithms.context import Endpoint, RoutingContext
-from selector.tables.prefixes import Match
 
 # In multiples of the prompt's prefill time. Reading tokens again also delays the calls behind, and evicts others'.
 # A copy of a shared prefix pays off with every later request, while a conversation that moves gains nothing.
-_SHARED_MISS, _CONVERSATION_MISS = 0.5, 3.0
+_SHARED_MISS, _CONVERSATION_MISS = 2.0, 3.0
 _FULLER = 4.0
+# Beyond this many conversations a deployment, chance evens them out, and their count matters less and less.
+_FEW_CONVERSATIONS = 6
+# In targets, for a call that surely fails. It goes with the square of the risk, so a slight doubt costs no cache hit.
+_FAILURE_COST = 20.0
+# The deployment that the caches prefer is passed over only for one with a lead of one of these kinds.
+_FEWER_CALLS, _LESS_WORK, _SMALLER_BATCH_TOKENS = 4, 2.0, 50_000
+_LEAST_SAMPLES, _TIMES_QUICKER = 10, 4.0
 
 
-def cache_costs(
-    endpoints: Sequence[Endpoint], matches: Sequence[Match], prefill_s: float, context: RoutingContext
-) -> list[float]:
+def order_by_cache(
+    rows: list[Row],
+    values: list[float],
+    bar: float,
+    probe: Probe | None,
+    target_s: float,
+    context: RoutingContext,
+) -> tuple[list[Row], Probe | None]:
+    """The rows in order, and the probe if it may stay.
+
+    Endpoints of equal value stand together, as safe as the safest. Among them the least total cost comes first.
+    """
+    by_deployment, endpoints = context.estimator(Forecasts).by_deployment, [row[4] for row in rows]
+    forecasts = [by_deployment[endpoint.state.label] for endpoint in endpoints]
+    size, work = prompt_size(context.input_tokens), prefill_work(context.input_tokens, 0)
+    whole_s = min(
+        [each.base_s(size, work, 0.0) for each in forecasts if each.speed.samples], default=target_s / 4
+    )
+    # The effect of length may not have been learnt yet, so the prefill is taken to grow in proportion to it.
+    costs = _cache_costs(endpoints, whole_s * (1 - exp(-size)), context)
+    failure_s, safest, waits = _FAILURE_COST * max(target_s, whole_s), dict[float, float](), []
+    for (risk, latency_s, _, position, _), forecast in zip(rows, forecasts, strict=True):
+        safest[values[position]] = min(risk, safest.get(values[position], 1.0))
+        waits.append(latency_s + failure_s * forecast.failure_risk(context.now_s) ** 2)
+    (least_cost_s, its_wait_s, best), totals = min(zip(costs, waits, range(len(rows)), strict=True)), []
+    for endpoint, cost_s, wait_s in zip(endpoints, costs, waits, strict=True):
+        would_win = cost_s > least_cost_s and cost_s + wait_s < least_cost_s + its_wait_s < inf
+        is_doubted = would_win and not _is_plainly_quicker(endpoint, endpoints[best], context)
+        totals.append(cost_s + (its_wait_s if is_doubted else wait_s))
+    groups = {value: -1 - value if risk <= bar else risk for value, risk in safest.items()}
+    order = sorted(range(len(rows)), key=lambda n: (groups[values[rows[n][3]]], totals[n]))
+    # An operator's priority goes before the caches, as long as that deployment is likely to be in time.
+    fit = [n for n in order if rows[n][3] == rows[order[0]][3] and (n == order[0] or rows[n][0] <= bar)]
+    first = max(fit, key=lambda n: (endpoints[n].state.spec.weight > 0, endpoints[n].state.spec.priority))
+    order.remove(first)
+    if probe and costs[next(n for n, each in enumerate(endpoints) if each is probe[1])] > costs[first]:
+        probe = None  # it waits for a request that loses nothing by going there
+    return [rows[n] for n in (first, *order)], probe
+
+
+def _is_plainly_quicker(other: Endpoint, preferred: Endpoint, context: RoutingContext) -> bool:
+    """A forecast from a few calls can be wrong by more than a short prompt's prefill, so it takes more to move one."""
+    now_s, by_deployment = context.now_s, context.estimator(Forecasts).by_deployment
+    theirs, ours = by_deployment[other.state.label], by_deployment[preferred.state.label]
+    calls = [each.state.inflight + (each.state.other_calls(now_s) or 0) for each in (preferred, other)]
+    if calls[0] - calls[1] >= _FEWER_CALLS or other.target.model != preferred.target.model:
+        return True
+    if ours.prefill.backlog(now_s) - theirs.prefill.backlog(now_s) >= _LESS_WORK or ours.is_in_trouble(now_s):
+        return True
+    if min(ours.speed.samples, theirs.speed.samples) < _LEAST_SAMPLES:
+        return False
+    if (
+        not context.match(preferred).continues
+        or ours.batch_tokens - theirs.batch_tokens >= _SMALLER_BATCH_TOKENS
+    ):
+        return True
+    size = ours.speed.usual_size
+    return ours.speed.base_s(size) > _TIMES_QUICKER * theirs.speed.base_s(size)
+
+
+def _cache_costs(endpoints: Sequence[Endpoint], prefill_s: float, context: RoutingContext) -> list[float]:
     """In seconds, to be added to each endpoint's predicted TTFT."""
+    matches = list(map(context.match, endpoints))
     most = max([match.tokens for match in matches])
     token_s = prefill_s / (context.input_tokens or 1)
     if any(match.continues and 2 * match.tokens >= most for match in matches):
@@ -23,11 +93,11 @@ def cache_costs(
     room_s = _FULLER * prefill_s * min(1.0, 2 * context.tables.prefixes.reuse)
     return [
         _SHARED_MISS * token_s * (most - match.tokens) + room_s * fuller
-        for match, fuller in zip(matches, fullness(endpoints, context), strict=True)
+        for match, fuller in zip(matches, _fullness(endpoints, context), strict=True)
     ]
 
 
-def fullness(endpoints: Sequence[Endpoint], context: RoutingContext) -> list[float]:
+def _fullness(endpoints: Sequence[Endpoint], context: RoutingContext) -> list[float]:
     """How many more conversations each holds for its size than its model's emptiest, as a share of the mean.
 
     Conversations are counted, and not their tokens, because a young one will grow.
@@ -47,7 +117,11 @@ def fullness(endpoints: Sequence[Endpoint], context: RoutingContext) -> list[flo
             load = cache.count_conversations(since_s) / size
         loads.append(load)
         by_model.setdefault(endpoint.target.model, []).append(load)
-    scales = {model: (min(each), sum(each) / len(each) + 1) for model, each in by_model.items()}
+    means = {model: sum(each) / len(each) + 1 for model, each in by_model.items()}
+    scales = {
+        model: (min(by_model[model]), mean * max(1.0, mean / _FEW_CONVERSATIONS) ** 2)
+        for model, mean in means.items()
+    }
     return [
         (load - scales[endpoint.target.model][0]) / scales[endpoint.target.model][1]
         for endpoint, load in zip(endpoints, loads, strict=True)

@@ -3,7 +3,6 @@
 import heapq
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
-from math import exp
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from selector.algorithms.adaptive.forecast import Forecast, SentCall
 from selector.algorithms.adaptive.slots import SLOTS
-from selector.algorithms.adaptive.speed import prompt_size
+from selector.algorithms.context import LiveCandidate
 from selector.model.events import Completion, Status
 from selector.model.fail_fast import Entries, Items
 from selector.model.failures import FAILURES, THROTTLES
@@ -52,11 +51,13 @@ class _Watched:
     is_lost: bool = False
 
 
-def _as_it_was(call: SentCall, input_tokens: int, event: Completion) -> SentCall:
+def _as_it_was(forecast: Forecast, call: SentCall, input_tokens: int, event: Completion) -> SentCall:
     """With the hit that it really had, so that a surprise miss is not taken for a slow deployment."""
     share = min(1.0, (event.cached_tokens or 0) / (event.input_tokens or input_tokens or 1))
-    size = prompt_size(int(input_tokens * (1 - share)))
-    return call._replace(size=size, slow_s=call.slow_s * exp(max(0.0, size - call.size)))
+    cached_tokens = int(input_tokens * share)
+    return forecast.describe(
+        call.ahead, input_tokens, cached_tokens, call.output_budget, call.sent_s, call.backlog
+    )
 
 
 class Forecasts:
@@ -77,15 +78,26 @@ class Forecasts:
         self._has_heard = False  # until then an overdue call may only have a caller who never reports
         # A call is overdue and none has ever been reported, so open leases say nothing about queues.
         self.is_unreported = False
+        self.has_batches = False  # some deployment has been found to read prompts in turn
+
+    def batch_s_per_token(self, candidate: LiveCandidate) -> float:
+        """One figure for all of a model's deployments, or errors in their fits would unbalance equal replicas."""
+        figures = [
+            self.by_deployment[each.state.label].prefill.batch_s_per_token for each in candidate.endpoints
+        ]
+        return min(filter(None, figures), default=0.0)
 
     def picked(self, key: str, lease: Lease, deployment: DeploymentState) -> None:
         forecast = self.by_deployment[deployment.label]
         ahead = forecast.ahead(deployment.inflight - 1)
-        uncached_tokens = lease.input_tokens - (lease.cached_tokens or 0)
-        call, due_s = forecast.begin(key, ahead, uncached_tokens, lease.output_tokens, lease.opened_s)
+        ahead += deployment.other_calls(lease.opened_s) or 0
+        call, due_s = forecast.begin(
+            key, ahead, lease.input_tokens, lease.cached_tokens or 0, lease.output_tokens, lease.opened_s
+        )
         if not forecast.knows_writing(lease.output_tokens):
             due_s = max(due_s, lease.opened_s + deployment.writing_s(lease.output_tokens))
         self._calls[key], self._lease_s = _Watched(forecast, call, lease), deployment.feed.settings.lease_s
+        forecast.batch_tokens += lease.input_tokens
         if len(self._calls) > MAX_WATCHED_CALLS:
             self._forget(next(iter(self._calls)))
         if len(self._due) < MAX_WATCHED_CALLS:
@@ -100,12 +112,15 @@ class Forecasts:
         if watched is not None and watched.forecast is forecast:
             call, lease = watched.call, watched.lease
             if lease.cached_tokens is not None and event.cached_tokens is not None:
-                call = _as_it_was(call, lease.input_tokens, event)
+                call = _as_it_was(forecast, call, lease.input_tokens, event)
         else:
             sent_s = at_s - (event.duration_ms or event.ttft_ms or 0.0) / 1000
-            call = forecast.describe(forecast.ahead(deployment.inflight), event.input_tokens or 0, 0, sent_s)
+            call = forecast.describe(
+                forecast.ahead(deployment.inflight), event.input_tokens or 0, 0, 0, sent_s, 0.0
+            )
         if status == "ok":
             forecast.succeeded(key, call, event, at_s)
+            self.has_batches |= forecast.prefill.explains
         elif status in FAILURES or status in THROTTLES:
             forecast.failed(key, call, status == "rate_limited", at_s)
 
@@ -119,6 +134,7 @@ class Forecasts:
     def _forget(self, key: str) -> _Watched | None:
         if (watched := self._calls.pop(key, None)) is not None:
             watched.forecast.lost -= watched.is_lost
+            watched.forecast.batch_tokens -= watched.lease.input_tokens
         return watched
 
     def advance(self, now_s: float) -> None:

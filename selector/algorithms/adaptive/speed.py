@@ -48,10 +48,6 @@ class Speed:
     def base_s(self, size: float) -> float:
         return exp(self.level + self.slope * (size - self.usual_size))
 
-    def prefill_s(self, size: float) -> float:
-        """The part of the TTFT that a prompt of this size adds."""
-        return self.base_s(size) * (1 - exp(-self.slope * size))
-
     def tail(self, margin: float) -> float:
         """The probability of a residual above `margin`: the share seen, steadied by a smooth guess."""
         seen, z = self.residuals.sorted, 1.4 * margin / self.spread
