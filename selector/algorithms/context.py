@@ -88,9 +88,8 @@ class RoutingContext:
     # Set when the size is an estimate. `input_tokens` is then its likely value.
     size: Size | None = None
     restrictions: Restrictions | None = None  # set when the policy declares the request's tenant
-    prompt: Prompt | None = (
-        None  # set when the route follows prefix caches, and the request has a prompt or hashes
-    )
+    # Set when the route follows prefix caches, and the request has a prompt or hashes.
+    prompt: Prompt | None = None
 
     def estimator(self, kind: type[EstimatorT]) -> EstimatorT:
         """For an algorithm whose `estimator_kind` this is."""
@@ -103,8 +102,11 @@ class RoutingContext:
 
     def match(self, endpoint: Endpoint) -> Match:
         """For a context with a `prompt`."""
-        assert self.prompt is not None
-        return self.tables.prefixes.match(self.prompt, endpoint.state.label, endpoint.target.lora, self.now_s)
+        prompt, label, lora = self.prompt, endpoint.state.label, endpoint.target.lora
+        assert prompt is not None
+        return prompt.matches.get((label, lora)) or self.tables.prefixes.match(
+            prompt, label, lora, self.now_s
+        )
 
     def cached_tokens(self, candidate: LiveCandidate) -> int | None:
         """How much of the prompt one of the candidate's deployments should hold, or None if it is cold."""

@@ -101,6 +101,8 @@ def _part_bytes(part: Any) -> bytes:
         return _json(part)
     if isinstance(text := part.get("text"), str):
         return _encoded(text)
+    if isinstance(inner := part.get("content"), list):  # a tool's result has parts of its own
+        return _json(_read_keys(part) | {"content": None}) + b"".join(map(_part_bytes, inner))
     data, kind = _json(_read_keys(part)), str(part.get("type"))
     return xxh3_64_hexdigest(data).encode() * _MEDIA_REPEATS if kind in CAPABILITY_BY_PART else data
 

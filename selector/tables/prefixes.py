@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
 from selector.model.bounded import BoundedDict
@@ -20,6 +21,8 @@ _KEPT_POSITIONS = (*range(16), *(int(16 * 1.125**n) for n in range(48)))
 # A match that is a smaller share of the prompt cannot be told from the error in the token counts.
 _LEAST_TELLING_SHARE = 0.15
 _REUSE_STEP = 0.01
+_MAY_HAVE_LOST_CACHE = ("server_error", "timeout", "disconnected")
+_END = itemgetter(0)
 
 Hash = str | int
 # The tenant, the deployment's label and the LoRA. No lookup crosses them.
@@ -35,6 +38,9 @@ class _Use:
     length: int
     is_done: bool = False
     has_failed: bool = False
+    # A call that failed took over the hashes of an earlier one, whose prefix the cache still holds.
+    stands_for: "_Use | None" = None
+    stands_for_length: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -63,6 +69,9 @@ class Match(NamedTuple):
     continues: bool = False
     # What the completion can confirm: between these shares of the prompt, after so many tokens and seconds.
     test: tuple[float, float, float, float] | None = None
+    # The call that shares the most with this one, and how much.
+    nearest: _Use | None = None
+    shared_length: int = 0
 
 
 NO_MATCH = Match()
@@ -137,24 +146,36 @@ class PrefixTable:
             uses = map(only.get, hashes)
         else:
             return NO_MATCH
-        longest = dict(zip(uses, prompt.ends, strict=True))  # for each earlier call, how far it matches
-        found = [(end, use) for use, end in longest.items() if use and not use.has_failed]
+        # For each earlier call, how far it matches. `strict` would cost a keyword, and the lengths are equal.
+        longest = dict(zip(uses, prompt.ends))  # noqa: B905
+        found = []
+        for use, end in longest.items():
+            while use and use.has_failed:
+                end, use = min(end, use.stands_for_length), use.stands_for
+            if use:
+                found.append((end, use))
         if not found:
             return NO_MATCH
-        found.sort(key=_end, reverse=True)
-        cache, scale = self.caches[label], prompt.tokens / prompt.length
-        expected, chance, test = 0.0, 0.0, None
-        for position, (end, use) in enumerate(found, 1):
-            start = found[position][0] if position < len(found) else 0
-            since, age_s = max(0.0, cache.written_tokens - use.written_tokens), now_s - use.at_s
+        if len(found) > 1:
+            found.sort(key=_END)
+        cache, length = self.caches[label], prompt.length
+        scale, expected, chance, test = prompt.tokens / length, 0.0, 0.0, None
+        best_end, best = found[-1]
+        while found:
+            end, use = found.pop()
+            start = found[-1][0] if found else 0
+            since, age_s = cache.written_tokens - use.written_tokens, now_s - use.at_s
+            if since < 0:
+                since = 0.0
             # A cache that holds a prefix holds all shorter ones.
-            chance = max(chance, cache.retention.chance(end * scale, since, age_s))
+            if (own_chance := cache.retention.chance(end * scale, since, age_s)) > chance:
+                chance = own_chance
             expected += chance * (end - start)
-            if test is None and use.is_done and end - start >= _LEAST_TELLING_SHARE * prompt.length:
-                test = start / prompt.length, end / prompt.length, since, age_s
-        end, use = found[0]
-        earlier = use if end == use.length else None
-        return Match(int(expected * scale), earlier, earlier is not None and end < prompt.ends[-1], test)
+            if test is None and use.is_done and end - start >= _LEAST_TELLING_SHARE * length:
+                test = start / length, end / length, since, age_s
+        is_whole = best_end == best.length
+        continues = is_whole and best_end < prompt.ends[-1]
+        return Match(int(expected * scale), best if is_whole else None, continues, test, best, best_end)
 
     def sent(self, request_id: str, prompt: Prompt, label: str, lora: str | None, now_s: float) -> Match:
         """The prefix counts as cached from now on, so that a burst which shares it can follow it."""
@@ -196,6 +217,8 @@ class PrefixTable:
         was_read = status == "ok" or (status == "cancelled" and event.input_tokens != 0)
         if not use.has_failed and (not was_read or label != call.label):
             use.has_failed = True
+            if status not in _MAY_HAVE_LOST_CACHE:
+                use.stands_for, use.stands_for_length = match.nearest, match.shared_length
             if first := self.caches.get(call.label):
                 first.conversations.pop(use, None)
                 first.written_tokens -= prompt.tokens - match.tokens
@@ -217,7 +240,3 @@ class PrefixTable:
         cache.written_tokens += event.output_tokens or 0
         # A server holds a call's blocks until it ends, so they begin to age only now.
         use.at_s, use.written_tokens, use.is_done = at_s, cache.written_tokens, True
-
-
-def _end(found: tuple[int, _Use]) -> int:
-    return found[0]

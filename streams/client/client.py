@@ -57,6 +57,8 @@ class Client:
         self._result_problems: set[asyncio.Future[str]] = set()
         # Under a policy that follows no prefixes, requests that begin alike are spread over the workers.
         self._follows_prefixes: bool | None = None
+        # An id that is sent again must reach the same worker, though the above may have changed meanwhile.
+        self._keys: BoundedDict[str, str] = BoundedDict(_MAX_ABANDONED)
         self._waiting: dict[str, asyncio.Future[Decision]] = {}
         self._abandoned: BoundedDict[str, None] = BoundedDict(_MAX_ABANDONED)
         self._results: BoundedDict[str, asyncio.Future[Result]] = BoundedDict(_MAX_UNCLAIMED_RESULTS)
@@ -108,11 +110,8 @@ class Client:
             raise TypeError(f"A request has no field {', '.join(sorted(unknown))}")
         defaults = given | (request.model_dump(exclude_none=True) if request else {})
         request = Request.model_validate(with_defaults(fields, defaults))
-        conversation = None if self._follows_prefixes is False else conversation_key(request)
-        request_id, record_key = (
-            request.request_id,
-            (key or request.session_id or conversation or request.request_id).encode(),
-        )
+        request_id = request.request_id
+        record_key = (key or request.session_id or self._default_key(request)).encode()
         if self._listening.done():
             raise ConnectionError(_STOPPED)
         if request_id in self._waiting:
@@ -134,6 +133,14 @@ class Client:
             raise
         finally:
             del self._waiting[request_id]
+
+    def _default_key(self, request: Request) -> str:
+        if not (request.messages or request.prompt):
+            return request.request_id
+        if (key := self._keys.get(request.request_id)) is None:
+            conversation = None if self._follows_prefixes is False else conversation_key(request)
+            self._keys.put(request.request_id, key := conversation or request.request_id)
+        return key
 
     async def _send(self, value: bytes, key: bytes) -> None:
         topic = self._cluster.topic("requests")
