@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 from statistics import fmean, median
 from timeit import timeit
@@ -16,9 +17,9 @@ import yaml
 
 from benchmarks import workload
 from benchmarks.workload import spread, times, verdict
-from harness.builders import PROTECTED, policy_of, public_data
+from harness.builders import PROTECTED, document, policy_of, public_data
 from harness.rig import SELECTOR, selector
-from selector import Completion, Engine, Request, parse_event
+from selector import Completion, Engine, Request, parse_event, prefix_hashes
 from selector.model.events import REPORTS, REQUESTS
 
 
@@ -111,6 +112,68 @@ def adaptive(runs):
     ours, theirs = zip(*pairs, strict=True)
     print(f"adaptive, us a decision: {spread(ours, 1)}; multi_factor {spread(theirs, 1)}")
     verdict("adaptive against multi_factor", times(ours, theirs), at_most=2)
+
+
+def _conversation_turns(deployments, conversations=200):
+    """A policy, and two turns of each conversation. The prompts have 100 KB, and share their first fifth."""
+    backends = [{"name": f"server-{n}"} for n in range(deployments)]
+    shared, requests = "Follow these rules. " * 1000, []
+    for reply in ([], [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Why?"}]):
+        for n in range(conversations):
+            opening = [
+                {"role": "system", "content": shared},
+                {"role": "user", "content": f"Text {n:04}." * 8000},
+            ]
+            requests.append(Request(request_id="-", messages=opening + reply))
+    return document({"model-0": {"price": 1, "backend_refs": backends}}, {"type": "adaptive"}), requests
+
+
+def _hash_costs_us(config, fields):
+    """Yields the microseconds of a decision over each further 400, with 20 calls open.
+
+    `fields` are the further JSON fields of each request, in turn. The servers report the hits that were expected.
+    """
+    engine, now, open_calls = Engine(policy_of(config)), 1000.0, deque()
+    for start in itertools.count(0, 400):
+        took_s = 0.0
+        for n in range(start, start + 400):
+            data = b'{"request_id": "request-%012d", "route": "r", "input_tokens": 25000' % n
+            data, now = data + fields[n % len(fields)] + b"}", now + 0.01
+            began_s = time.perf_counter()
+            request = parse_event(data, REQUESTS, Request)
+            engine.keep_for_repeats(request.request_id, orjson.dumps(decision := engine.decide(request, now)))
+            took_s += time.perf_counter() - began_s
+            assert ("prefix_cache" in decision) == bool(fields[0])
+            open_calls.append((request.request_id, decision.get("prefix_cache", {}).get("expected_tokens")))
+            if len(open_calls) > 20:
+                request_id, cached = open_calls.popleft()
+                usage = {"input_tokens": 25000, "cached_tokens": cached, "output_tokens": 10}
+                engine.observe(Completion(request_id=request_id, ttft_ms=100 + n % 50, **usage), now)
+        yield took_s / 400 * 1e6
+
+
+def hashes(runs):
+    """The three kinds of request take turns, so that a slow second falls on all. The first turns warm the table."""
+    for deployments in (2, 8):
+        config, requests = _conversation_turns(deployments)
+        kinds = (
+            [b""],
+            [b', "prefix_hashes": ' + orjson.dumps(prefix_hashes(each)) for each in requests],
+            [b', "messages": ' + orjson.dumps(each.messages) for each in requests],
+        )
+        rows = []
+        for _ in range(runs):
+            meters = [_hash_costs_us(config, fields) for fields in kinds]
+            turns = [[next(meter) for meter in meters] for _ in range(8)]
+            rows.append([median(column) for column in zip(*turns[2:], strict=True)])
+        plain, hashed, whole = zip(*rows, strict=True)
+        print(
+            f"adaptive, {deployments} deployments, us a decision: plain {spread(plain, 1)}; with the hashes of"
+            f" 100 KB {spread(hashed, 1)}; with the 100 KB themselves {spread(whole, 1)}"
+        )
+        verdict(f"with hashes against plain, {deployments} deployments", times(hashed, plain), at_most=2)
+    hashing = [timeit(lambda: prefix_hashes(requests[-1]), number=1000) * 1000 for _ in range(runs)]
+    print(f"prefix_hashes of 100 KB alone, us: {spread(hashing, 1)}")
 
 
 def litellm(runs):

@@ -1,6 +1,6 @@
 """The gateway beside LiteLLM's proxy and vllm-router, in front of a server that streams 32 tokens at once.
 
-The peers are installed into an environment of their own under `.cache/`. All run as one process each, in turns.
+Each peer is installed into an environment of its own under `.cache/`. All run as one process each, in turns.
 """
 
 import asyncio
@@ -76,7 +76,7 @@ def model(gap_s=0.0):
         process.kill()
 
 
-def _installed(name, *packages):
+def installed(name, *packages):
     """The folder of programs of an environment that has these packages."""
     if not (folder := ROOT / ".cache" / name / "bin").exists():
         subprocess.run([sys.executable, "-m", "venv", folder.parent], check=True)
@@ -85,7 +85,7 @@ def _installed(name, *packages):
 
 
 @contextmanager
-def _running(command, port, health):
+def running(command, port, health):
     offline = {
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "LITELLM_OFFLINE_MODE": "true",
@@ -101,9 +101,15 @@ def _running(command, port, health):
             process.kill()
 
 
-def _peer(program, arguments, health):
-    programs, port = _installed("gateway-peers", "vllm-router", "litellm[proxy]<1.114"), free_port()
-    return _running([programs / program, "--host", "127.0.0.1", "--port", port, *arguments], port, health)
+def _peer(program, package, arguments, health):
+    programs, port = installed(program, package), free_port()
+    return running([programs / program, "--host", "127.0.0.1", "--port", port, *arguments], port, health)
+
+
+def vllm_router(policy, urls):
+    metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
+    arguments = [*metrics, "--log-level", "warning", "--policy", policy, "--worker-urls", *urls]
+    return _peer("vllm-router", "vllm-router", arguments, "/health")
 
 
 def _configure(rig, url, algorithm="adaptive"):
@@ -156,20 +162,11 @@ def speed(broker, runs):
             "litellm_params": {"model": "openai/m", "api_base": f"{url}/v1", "api_key": "k"},
         }
         (litellm_config := rig.folder / "litellm.yaml").write_text(json.dumps({"model_list": [entry]}))
-        router = [
-            "--prometheus-host",
-            "127.0.0.1",
-            "--prometheus-port",
-            free_port(),
-            "--log-level",
-            "warning",
-        ]
-        router += ["--policy", "round_robin", "--worker-urls", url]
         urls = {
             "the server alone": url,
-            "vllm-router": stack.enter_context(_peer("vllm-router", router, "/health")),
+            "vllm-router": stack.enter_context(vllm_router("round_robin", [url])),
             "LiteLLM": stack.enter_context(
-                _peer("litellm", ["--config", litellm_config], "/health/liveliness")
+                _peer("litellm", "litellm[proxy]<1.114", ["--config", litellm_config], "/health/liveliness")
             ),
             "standalone": stack.enter_context(start_gateway(rig.config, "--standalone")).url,
             "standalone, static": stack.enter_context(start_gateway(static, "--standalone")).url,
@@ -225,7 +222,7 @@ def open_streams(broker, runs, count=2000):
 def libraries(runs):
     """Bare relays, by which the gateway's HTTP server and client were chosen."""
     python = (
-        _installed(
+        installed(
             "http-libraries", "aiohttp", "uvloop", "uvicorn", "httptools", "granian", "httpx", "pyreqwest"
         )
         / "python"
@@ -239,7 +236,7 @@ def libraries(runs):
         url, urls = stack.enter_context(model()), {}
         for pair in pairs:
             command = [python, "-P", ROOT / "benchmarks/bare_relay.py", *pair, port := free_port(), url]
-            urls[pair] = stack.enter_context(_running(command, port, "/"))
+            urls[pair] = stack.enter_context(running(command, port, "/"))
         rounds = [[uvloop.run(load(urls[pair], 32, 3))[0] for pair in pairs] for _ in range(runs)]
     for (server, client), rates in zip(pairs, zip(*rounds, strict=True), strict=True):
         print(f"Server {server}, client {client}: {spread(rates)} calls a second")
