@@ -43,6 +43,12 @@ def test_the_python_examples(rig):
     until(lambda: worker.status()["reports"] == {"applied": 2})
 
 
+def test_the_examples_of_prefix_caches(capsys):
+    for block in blocks("docs/caches.md", "python"):
+        exec(block, {})
+    assert capsys.readouterr().out == "True prefix_cache\n"
+
+
 def test_the_example_of_a_job(rig, server, monkeypatch):
     monkeypatch.setenv("GATEWAY_URL", server.url)
     rig.configure((ROOT / "examples/loopers.yaml").read_text())
