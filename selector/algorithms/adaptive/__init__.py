@@ -110,11 +110,14 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         least_risk, is_unreported, work = inf, forecasts.is_unreported, prefill_work(context.input_tokens, 0)
         others = None
         if now_s < context.tables.feed.queues_known_until_s:
-            others = iter(other_loads([each for candidate in pool for each in candidate.endpoints], now_s))
+            everywhere = [each for candidate in pool for each in candidate.endpoints]
+            others = dict(zip(map(id, everywhere), other_loads(everywhere, now_s), strict=True))
         for position, candidate in enumerate(pool):
-            is_warming = now_s < candidate.state.warm_from_s
+            endpoints = candidate.endpoints
+            if now_s < candidate.state.warm_from_s:
+                endpoints = [each for each in endpoints if not _sits_out(each, context)] or endpoints
             batch_s_per_token = forecasts.batch_s_per_token(candidate) if forecasts.has_batches else 0.0
-            for endpoint in candidate.endpoints:
+            for endpoint in endpoints:
                 state = endpoint.state
                 forecast = forecasts.by_deployment[state.label]
                 ahead = (
@@ -125,7 +128,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                     else state.inflight
                 )
                 batch_tokens = forecast.batch_tokens if ahead else 0
-                if others and (other_calls := next(others)):
+                if others and (other_calls := others[id(endpoint)]):
                     batch_tokens += other_calls * (batch_tokens + context.input_tokens) // (ahead + 1)
                     ahead += other_calls
                 if context.prompt:
@@ -137,10 +140,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
                     risk += (1 - risk) * forecast.tpot_risk(tpot_target_ms)
                 latency_s = (ttft_s or target_s / 4) * (1 + _CROWDING * ahead)
                 latency_s += batch_tokens * batch_s_per_token
-                if is_warming and _sits_out(endpoint, context):
-                    rows.append((risk, inf, ttft_s, position, endpoint))
-                else:
-                    rows.append((risk, latency_s, ttft_s, position, endpoint))
+                rows.append((risk, latency_s, ttft_s, position, endpoint))
                 if risk < least_risk:
                     least_risk = risk
                 if (idle_s := now_s - forecast.sent_s) > _PROBE_S[0] or forecast.promising:

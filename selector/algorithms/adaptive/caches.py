@@ -1,7 +1,7 @@
 """What choosing a deployment costs beyond this request's own wait: cached tokens given up, and room taken."""
 
 from collections.abc import Sequence
-from math import exp, inf
+from math import exp
 
 from selector.algorithms.adaptive.estimator import Forecasts
 from selector.algorithms.adaptive.prefill import prefill_work
@@ -48,7 +48,7 @@ def order_by_cache(
         waits.append(latency_s + failure_s * forecast.failure_risk(context.now_s) ** 2)
     (least_cost_s, its_wait_s, best), totals = min(zip(costs, waits, range(len(rows)), strict=True)), []
     for endpoint, cost_s, wait_s in zip(endpoints, costs, waits, strict=True):
-        would_win = cost_s > least_cost_s and cost_s + wait_s < least_cost_s + its_wait_s < inf
+        would_win = cost_s > least_cost_s and cost_s + wait_s < least_cost_s + its_wait_s
         is_doubted = would_win and not _is_plainly_quicker(endpoint, endpoints[best], context)
         totals.append(cost_s + (its_wait_s if is_doubted else wait_s))
     groups = {value: -1 - value if risk <= bar else risk for value, risk in safest.items()}
