@@ -115,7 +115,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         for position, candidate in enumerate(pool):
             endpoints = candidate.endpoints
             if now_s < candidate.state.warm_from_s:
-                endpoints = [each for each in endpoints if not _sits_out(each, context)] or endpoints
+                endpoints = tuple(each for each in endpoints if not _sits_out(each, context)) or endpoints
             batch_s_per_token = forecasts.batch_s_per_token(candidate) if forecasts.has_batches else 0.0
             for endpoint in endpoints:
                 state = endpoint.state
