@@ -10,6 +10,7 @@ from selector.model.decision import CODES, Decision, DecisionStatus, Refusal, Te
 from selector.model.events import Completion, Feedback, Report, Request, Started, time_allowed
 from selector.model.jobs import JobOutput
 from selector.model.specs import Target
+from selector.pipeline.queueing import admit_call, must_wait
 from selector.pipeline.select import Pipeline
 from selector.policy import Policy
 from selector.replication.exchange import UsageExchange
@@ -85,34 +86,45 @@ class Engine:
         sent: float | None = None,
         can_wait: bool = False,
         job_output: JobOutput | None = None,
+        queue: str | None = None,
     ) -> Decision:
         """As `route`, for the worker, which only serialises a decision: some nested values are the engine's own.
 
         `sent` stands in for a missing `time`. Raises AlreadyAnswered for a repeated id. With `can_wait` it raises
-        NeedsJob for slow work, and the request should then come again with that job's output.
+        NeedsJob for slow work, and the request should then come again with that job's output. A request from a `queue`
+        may be told to wait, which does not count as an answer.
         """
         tables, key = self.tables, lease_key(request.request_id)
         now_s = tables.advance(now) if now > tables.now_s else tables.now_s
         if not request.preview and tables.leases.was_answered(key):
             raise AlreadyAnswered(self._recent.get(request.request_id))
         decision = self._blank(request.request_id, now_s)
+        if queue:
+            tables.has_queued_work = True
         if request.tenant is not None:
             decision["tenant"] = request.tenant
         try:
             if sent is not None or request.time is not None:
                 _check_deadline(request, sent, now_s)
             lease = self._pipeline.select(
-                request, decision, partition=partition, can_wait=can_wait, job_output=job_output
+                request, decision, partition=partition, can_wait=can_wait, job_output=job_output, queue=queue
             )
             needs_mark = lease is None
         except Refusal as refusal:
             _decline(decision, refusal.status, refusal.reason, str(refusal))
-            needs_mark = refusal.status != "invalid"  # an invalid request may be mended and sent again
+            # An invalid request may be mended and sent again.
+            needs_mark = refusal.status != "invalid" and not (queue and must_wait(decision))
         if request.preview:
             decision["preview"] = True
         elif needs_mark:
             tables.leases.mark_answered(key, partition, now_s)
         return decision
+
+    def admit_call(self, event: Started, queue: str, now: float, partition: int = 0) -> int:
+        """Take a job's call's lease and return 0, or return the milliseconds to wait. Raises Refusal."""
+        self.tables.advance(now)
+        self.tables.has_queued_work = True
+        return admit_call(event, queue, self.policy, self.tables, partition)
 
     def check_unanswered(self, request_id: str, now: float) -> None:
         """Raises AlreadyAnswered. Call it before refusing a request, since a refusal is a decision too."""

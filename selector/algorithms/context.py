@@ -90,6 +90,7 @@ class RoutingContext:
     restrictions: Restrictions | None = None  # set when the policy declares the request's tenant
     # Set when the route follows prefix caches, and the request has a prompt or hashes.
     prompt: Prompt | None = None
+    queue: str | None = None  # set for work that waits when there is no capacity
 
     def estimator(self, kind: type[EstimatorT]) -> EstimatorT:
         """For an algorithm whose `estimator_kind` this is."""

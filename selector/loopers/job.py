@@ -215,6 +215,7 @@ class Job:
     def _result_of(self, outcome: Answer | LooperFailure) -> Result:
         result: Result = {
             "type": "result",
+            "version": 1,
             "request_id": self.inputs.request.request_id,
             "status": "ok" if isinstance(outcome, Answer) else "error",
             "reason": outcome.reason,

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
+from pydantic_core import to_json
+
 from selector.loopers.base import ChatCall, Verification
 from selector.loopers.reply import Reply
 from selector.loopers.result import CallReport, usage_of
@@ -67,6 +69,14 @@ class PendingCall:
         if not isinstance(self.call, ChatCall):
             return 0.0
         return self.call.member.candidate.model.price.cost(self.input_tokens, self.output_tokens) or 0.0
+
+    def step_key(self, round_number: int) -> str:
+        """The same for this call in any run of its job. The deployment and the output budget may differ between runs."""
+        sent = {
+            key: value for key, value in self.body.items() if key not in ("model", "max_completion_tokens")
+        }
+        model = self.call.member.name if isinstance(self.call, ChatCall) else None
+        return blake2b(to_json([round_number, self.position, model, sent]), digest_size=16).hexdigest()
 
     def started(self) -> Started:
         budget = self.body.get("max_completion_tokens")

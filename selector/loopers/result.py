@@ -37,13 +37,17 @@ class Result(TypedDict, total=False):
     """The end of a job."""
 
     type: Required[Literal["result"]]
+    version: Literal[1]  # a result without it is of version 1
     request_id: Required[str]
     status: Required[Literal["ok", "error"]]
     reason: Required[str]
     message: Required[str]
     degraded: bool
     algorithm: str
+    model: str
+    deployment: str
     response: dict[str, Any]
+    error: dict[str, Any]
     calls: Required[list[CallReport]]
     usage: Usage
     cost: float

@@ -161,6 +161,8 @@ class Decision(Choice, total=False):
     predictions: dict[str, Prediction]
     prefix_cache: CacheReport
     job: JobModels
+    queue: str
+    parent_id: str
     preview: bool
     completion_partition: int
     completion_id: str

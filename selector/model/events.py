@@ -194,6 +194,10 @@ class Request(_Event):
         None, repr=False
     )
     temperature: Annotated[Any, WithJsonSchema({"type": "number"})] = None
+    execute: Annotated[bool | None, _OR_ABSENT] = None
+    # These two are checked only with `execute`.
+    params: Annotated[Any, WithJsonSchema({"type": "object"}), _MENDED] = Field(None, repr=False)
+    api: Annotated[Any, WithJsonSchema({"enum": ["chat", "responses", "embeddings", "messages"]})] = None
     deadline_ms: Millis | None = None
     preview: bool | None = None
     explain: bool | None = None
@@ -231,8 +235,10 @@ class Request(_Event):
         self.__pydantic_fields_set__.add(field)
 
 
-# In other systems' events `Type` and `Time` mean other things, and are too common to be taken for ours.
-SPELLINGS = Spellings([name for name in Request.model_fields if name not in ("type", "time")])
+# In other systems' events `Type`, `Time`, `Params` and the like mean other things, and are too common to be taken for ours.
+SPELLINGS = Spellings(
+    [name for name in Request.model_fields if name not in ("type", "time", "execute", "params", "api")]
+)
 
 
 def request_field(key: str) -> str | None:
@@ -399,7 +405,9 @@ def report_bytes(event: Report) -> bytes:
 def time_allowed(request: Request, sent_s: float | None) -> tuple[float | None, float]:
     """When the request was made, if that is known, and the milliseconds that it allows from then."""
     asked_s = sent_s if request.time is None else request.time
-    return asked_s, DEFAULT_DEADLINE_MS if request.deadline_ms is None else request.deadline_ms
+    if request.deadline_ms is None:
+        return asked_s, _DAY_MS if request.execute else DEFAULT_DEADLINE_MS
+    return asked_s, request.deadline_ms
 
 
 def _as_bytes(data: bytes | str) -> bytes:

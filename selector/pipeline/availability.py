@@ -9,6 +9,7 @@ from selector.model.decision import Decision, Refusal, reject
 from selector.model.failures import THROTTLES
 from selector.pipeline.comparison import outdone
 from selector.pipeline.constraints import Pool
+from selector.pipeline.queueing import queued_blocks, wait_or_refuse
 from selector.policy import Route
 from selector.tables.deployments import DeploymentState
 
@@ -73,14 +74,20 @@ def blocks_of(deployment: DeploymentState, context: RoutingContext) -> Blocks:
         for entry in context.cached_prefixes:
             if entry.cached_tokens and f"{entry.model}/{entry.deployment}" == deployment.label:
                 input_tokens -= min(entry.cached_tokens, round(share * input_tokens))
-    return deployment.blocks(input_tokens, context.output_tokens, context.now_s)
+    blocks = deployment.blocks(input_tokens, context.output_tokens, context.now_s)
+    if context.queue and not blocks:
+        return queued_blocks(deployment, context.queue, input_tokens + context.output_tokens, context.now_s)
+    return blocks
 
 
 def available(
     route: Route, pool: Pool, context: RoutingContext, decision: Decision
 ) -> tuple[Sequence[LiveCandidate], bool]:
     """The candidates that can be called now, and whether they are a last resort. Raises Refusal if there are none."""
-    if (found := check_availability(route, pool, context)) is None:
+    found = check_availability(route, pool, context)
+    if context.tables.has_queued_work and not context.request.preview:
+        _share_with_queues(route, pool, found, context, decision)
+    if found is None:
         return pool.eligible, False
     candidates, blocked, is_last_resort = found
     _explain(pool.eligible, candidates, blocked, decision)
@@ -100,6 +107,24 @@ def available(
         raise Refusal("unavailable", "unhealthy", "Every eligible deployment is failing, full or throttled.")
     decision["degraded"] = is_last_resort
     return candidates, is_last_resort
+
+
+def _share_with_queues(
+    route: Route, pool: Pool, found: Availability | None, context: RoutingContext, decision: Decision
+) -> None:
+    """Raises Refusal for queued work that finds no capacity. It has `retry_after_ms` if waiting can help."""
+    if (queue := context.queue) is None:
+        for deployment in () if route.looper else pool.deployments:
+            deployment.queued.direct_s = context.now_s
+    elif found and (found.is_last_resort or not found.candidates):
+        _explain(pool.eligible, (), found.blocked, decision)
+        tokens = context.input_tokens + context.output_tokens
+        wait_s = wait_or_refuse(pool.deployments, found.blocked, queue, tokens, context.now_s)
+        decision["retry_after_ms"] = ceil(1000 * wait_s)
+        raise Refusal("unavailable", "full", "No eligible deployment has capacity for queued work.")
+    else:
+        for deployment in pool.deployments:
+            deployment.queued.claims.pop(queue, None)
 
 
 def retry_after_ms(each_blocks: Iterable[Blocks], now_s: float) -> int | None:

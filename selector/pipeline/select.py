@@ -1,14 +1,15 @@
 """One request's way through the stages, from its route to its lease."""
 
 from selector.algorithms.context import Endpoint, RoutingContext
-from selector.model.decision import CacheReport, Decision
+from selector.model.decision import CODES, CacheReport, Decision, Refusal
 from selector.model.events import Request
 from selector.model.jobs import JobOutput
 from selector.model.specs import Edits
-from selector.model.tenants import tenant_of
+from selector.model.tenants import Tenant, tenant_of
 from selector.pipeline import fit, protection
 from selector.pipeline.availability import available
 from selector.pipeline.constraints import Constraints, Pool, too_few
+from selector.pipeline.execution import plain_request, queue_of
 from selector.pipeline.factors import factors_of
 from selector.pipeline.job_models import place_named, start_job
 from selector.pipeline.names import fill_model_ids
@@ -31,7 +32,7 @@ class Pipeline:
     """
 
     def __init__(self, policy: Policy, tables: Tables, seed: int) -> None:
-        self._tables = tables
+        self._policy, self._tables = policy, tables
         self._seed = seed
         self._tenants = policy.tenants
         self._tenant_limits = TenantLimits(policy, tables.ledger)
@@ -56,9 +57,15 @@ class Pipeline:
         partition: int,
         can_wait: bool,
         job_output: JobOutput | None,
+        queue: str | None = None,
     ) -> Lease | None:
         """Fill in the decision, and return the lease if one was taken. A Refusal leaves the evidence found so far."""
         tenant = tenant_of(self._tenants, request.tenant) if self._tenants else None
+        if request.execute:
+            if not request.preview:
+                self._enqueue(request, tenant, decision)
+                return None
+            request = plain_request(request, self._policy)
         # 1. The route
         route = self._router.find(request, decision, tenant.restrictions.routes if tenant else None)
         if route.fixed_response is not None:
@@ -67,7 +74,7 @@ class Pipeline:
         context = context_for(
             route, _edit(request, route.edits, decision) if route.edits else request, self._tables, self._seed
         )
-        context.can_wait, context.job_output = can_wait, job_output
+        context.can_wait, context.job_output, context.queue = can_wait, job_output, queue
         if tenant:
             context.restrictions = tenant.restrictions
         if route.when_too_long:  # 2. Hard constraints
@@ -79,6 +86,8 @@ class Pipeline:
         if context.size or pool.has_doubts:
             candidates = fit.best_fitting(route, pool, candidates, context, decision)
         if route.looper:
+            if not (queue or request.preview):
+                self._require_runner()
             start_job(route, candidates, self._constraints, context, decision)
             if tenant:
                 self._tenant_limits.reserve_job(
@@ -145,6 +154,32 @@ class Pipeline:
         if tenant:
             self._tenant_limits.reserve(charge, tenant, account, request, decision)
         return lease
+
+    def _enqueue(self, request: Request, tenant: Tenant | None, decision: Decision) -> None:
+        """What can never be served is refused at once. All else is decided when the request's turn comes."""
+        plain = plain_request(request, self._policy)
+        route = self._router.find(plain, decision, tenant.restrictions.routes if tenant else None)
+        if route.looper and request.api not in (None, "chat"):
+            raise Refusal(
+                "invalid", "looper_refused", "This route runs a looper, which speaks only chat completions."
+            )
+        if route.fixed_response is None:
+            context = context_for(
+                route, edited(plain, route.edits) if route.edits else plain, self._tables, self._seed
+            )
+            context.restrictions = tenant.restrictions if tenant else None
+            if route.when_too_long:
+                self._constrain_by_size(route, route.when_too_long, context, decision)
+            else:
+                self._constrain(route, context, decision)
+        self._require_runner()
+        decision["status"], decision["code"], decision["reason"] = "running", CODES["running"], "queued"
+        decision["message"] = "The call is made when there is capacity, and its result follows separately."
+        decision["queue"] = queue_of(request, decision)
+
+    def _require_runner(self) -> None:
+        if problem := self._tables.runner_problem:
+            raise Refusal("unavailable", "no_runner", problem)
 
     def _constrain(self, route: Route, context: RoutingContext, decision: Decision) -> Pool:
         pool = self._constraints.apply(route, context)

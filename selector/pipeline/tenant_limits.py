@@ -15,6 +15,7 @@ from selector.tables.leases import lease_key
 from selector.tables.ledger import Charge, Ledger
 
 _LIMITS = {"rpm": "request limit", "tpm": "token limit", "budget": "budget, counting its calls in flight"}
+_FREE_OF_QUEUED = 0.05  # of a tenant's rates, for its requests that cannot wait
 
 
 class TenantLimits:
@@ -39,9 +40,11 @@ class TenantLimits:
                 )
             return None
         now_s, budget_nanos = context.now_s, tenant.budget_nanos
-        blocks = account.rate_blocks(
-            tenant.rpm, tenant.tpm, context.input_tokens + context.output_tokens, now_s
-        )
+        rpm, tpm, tokens = tenant.rpm, tenant.tpm, context.input_tokens + context.output_tokens
+        if context.queue:
+            rpm = rpm and rpm - int(_FREE_OF_QUEUED * rpm)
+            tpm = tpm and max(tpm - int(_FREE_OF_QUEUED * tpm), min(tpm, tokens))
+        blocks = account.rate_blocks(rpm, tpm, tokens, now_s)
         if budget_nanos is not None:
             # A helper spends before any model is picked, so a budget that is used up must be noticed here.
             if (left_nanos := budget_nanos - account.spent_nanos(tenant.period)) <= 0:

@@ -10,6 +10,7 @@ fits the limit and not its share. A limit can thus be passed by one call for eac
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from math import inf
 from typing import Any, NamedTuple
 
@@ -131,6 +132,12 @@ class Account:
         if tpm and not self._has_room(self.tokens, tpm, tokens, now_s):
             blocks["tpm"] = self._freed_at_s(2, self.tokens.total + tokens - tpm, now_s)
         return blocks
+
+    def used_since(self, since_s: int) -> tuple[int, int]:
+        """Requests and tokens. A peer's late report can be out of order, so the search goes a little further back."""
+        newest = takewhile(lambda bucket: bucket[0] >= since_s - 2, reversed(self._buckets.values()))
+        recent = [bucket for bucket in newest if bucket[0] >= since_s]
+        return sum(bucket[1] for bucket in recent), sum(bucket[2] for bucket in recent)
 
     def may_call(self, max_inflight: int, now_s: float) -> bool:
         return self._has_room(self.calls, max_inflight, 1, now_s)

@@ -12,6 +12,7 @@ from selector.tables.headroom import Headroom
 from selector.tables.health import Health
 from selector.tables.latency import METRICS, Percentiles
 from selector.tables.leases import Lease
+from selector.tables.queued import QueuedUse
 from selector.tables.reliability import SHARE_FADED_S
 
 # Long calls stretch `silence_seconds`, but no more than this many times.
@@ -67,6 +68,7 @@ class DeploymentState:
     inflight_elsewhere: int = 0  # the part of `inflight` that was sent under those other names
     account: Account | None = None  # the whole cluster's use, where its limits are totals
     queue: QueueReading | None = None
+    queued: QueuedUse = field(default_factory=QueuedUse)
     joined_s: float = -inf  # when it was added to a pool that was already serving
 
     def other_calls(self, now_s: float) -> int | None:

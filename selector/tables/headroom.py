@@ -1,6 +1,7 @@
 """How much of its rate limits a deployment has left: by our own count, and by its provider's."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from math import inf
 
 from selector.model.events import Completion
@@ -139,6 +140,11 @@ class Headroom:
                 name = "headroom_requests" if kind == "requests" else "headroom_tokens"
                 blocks[name] = max(free_s, blocks.get(name, 0.0))
         return blocks
+
+    def used_since(self, since_s: int) -> tuple[int, int]:
+        """Requests and tokens."""
+        recent = list(takewhile(lambda second: second.newest_s >= since_s, reversed(self.minute.values())))
+        return sum(second.requests for second in recent), sum(second.tokens for second in recent)
 
     def _expire(self, now_s: float) -> None:
         minute = self.minute

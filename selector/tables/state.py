@@ -63,6 +63,8 @@ class Tables:
         self.peer_inflight: Counter[Target] = Counter()
         self.estimators: dict[str, Estimator] = {}
         self.feedback: FeedbackStore | None = None
+        self.has_queued_work = False
+        self.runner_problem: str | None = None  # why no job would be run now
         self.adopt(layout)
 
     def adopt(self, layout: TableLayout) -> None:

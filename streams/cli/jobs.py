@@ -18,11 +18,12 @@ from streams.cli.output import format_logs
 @with_cluster
 @options.group
 @options.max_jobs
+@options.grace
 @options.session_timeout
 @options.log_format
 @click.option("--child", "is_child", is_flag=True, hidden=True)
 def jobs(config: Path, catalogs: tuple[Path, ...], log_format: str, **settings: Any) -> None:
-    """Run only the job runner: text encoding, `prompt` helpers and loopers.
+    """Run only the job runner: calls made for you, loopers, `prompt` helpers and text encoding.
 
     `selector run` starts one by itself, unless it is given --no-jobs. Use the workers' policy and --group.
     """

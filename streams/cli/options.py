@@ -102,5 +102,12 @@ max_jobs = option(
     "--max-jobs",
     type=click.IntRange(1, 10_000),
     default=256,
-    help="Looper jobs that one runner has under way.",
+    help="Loopers and calls made for you that one runner has under way.",
+)
+grace = option(
+    "--grace-seconds",
+    "grace_s",
+    type=Number(0, 3600),
+    default=3.0,
+    help="How long a runner that is stopped lets its jobs run on.",
 )

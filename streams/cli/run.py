@@ -69,6 +69,7 @@ from streams.cli.output import format_logs
 @options.session_timeout
 @option("--no-jobs", is_flag=True, help="Start no job runner, because `selector jobs` runs elsewhere.")
 @options.max_jobs
+@options.grace
 @option(
     "--shadow",
     type=options.FILE,
@@ -93,6 +94,7 @@ def run(
 
     format_logs(log_format)
     del settings["max_jobs"]  # the runner's
+    settings["has_own_runner"] = not no_jobs
     settings["http_token"] = secret("SELECTOR_HTTP_TOKEN", http_token_file)
     if http_token_file and not settings["http_token"]:
         raise click.UsageError(f"{http_token_file} is empty.")

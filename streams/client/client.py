@@ -108,6 +108,8 @@ class Client:
         given = {"request_id": uuid.uuid4().hex, "deadline_ms": timeout * 1000, "reply_to": self._reply_topic}
         if unknown := [name for name in fields if not request_field(name)]:
             raise TypeError(f"A request has no field {', '.join(sorted(unknown))}")
+        if fields.get("execute", request and request.execute):
+            del given["deadline_ms"]  # it would also end the wait for capacity
         defaults = given | (request.model_dump(exclude_none=True) if request else {})
         request = Request.model_validate(with_defaults(fields, defaults))
         request_id = request.request_id
@@ -191,7 +193,7 @@ class Client:
     async def _came_late(self, decision: Decision) -> None:
         if "lease" in decision:
             await self._report(no_call(decision["request_id"]), decision)
-        elif "job" in decision:
+        elif decision["status"] == "running":
             self._result_for(decision["request_id"])  # it runs anyway, and a retry with this id may want it
 
     def _keep_result(self, result: Result) -> None:

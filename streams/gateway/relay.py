@@ -1,30 +1,27 @@
 """Makes a decision's call, walks its fallback chain, and relays the reply."""
 
 import asyncio
-import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-import orjson
 from aiohttp import web
 
 from selector import Completion, Decision, Started
 from selector.model.decision import Choice
 from selector.model.failures import THROTTLES, Status, report_fields
 from selector.model.rate_headers import RateHeaders
-from selector.model.specs import Deployment
 from selector.model.tenants import tenant_of
-from streams.gateway.plugins import apply_plugins
 from streams.gateway.refusals import Refused
 from streams.gateway.requests import Asked
 from streams.gateway.settings import GatewaySettings
-from streams.providers.apis import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
+from streams.providers.apis import CHAT, EMBEDDINGS
 from streams.providers.http import UNKNOWN_REPLICA, CallFailed, HttpCall, ProviderClient
 from streams.providers.meter import MAX_EVENT_BYTES, Meter
-from streams.providers.reasoning import apply_reasoning
+from streams.providers.outgoing import Outgoing, excuse, outgoing
+from streams.providers.plugins import apply_plugins
 
 MAX_REPLY_BYTES = 256 * 2**20
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -34,10 +31,6 @@ _PASSED_DOWN = ("content-type", "x-request-id", "request-id", "openai-processing
 # A call that waited longer than this for its reader says nothing about how fast the model writes.
 _SLOW_READER_S = 0.1
 _LAST_EVENTS_S = 1.0
-# Keys by which a body refers to something that the provider has stored.
-_STORED = re.compile(
-    rb'"(?:file_id|item_reference|previous_response_id|conversation|container|vector_store_ids|prompt)"|"id":"(?:rs|msg|fc)_'
-)
 _NOTHING_USED = {"input_tokens": 0, "output_tokens": 0}  # a cancelled call is otherwise taken to be billed
 _NEVER_BLOCKS_BYTES = 16_384  # a transport makes its writer wait only once it holds 64 KiB
 
@@ -116,7 +109,7 @@ class Relay:
             status = "ok"
             return response
         except CallFailed as failure:
-            if problem := self._excuse(choice, http):
+            if problem := excuse(self._asked.policy, self._asked.api, self._asked.body, choice, http):
                 failure.status, failure.problem = "client_error", problem
             status, was_sent = failure.status, failure.problem != UNKNOWN_REPLICA
             raise
@@ -205,39 +198,10 @@ class Relay:
             raise ConnectionAbortedError from None
         self._blocked_s += time.monotonic() - began_s
 
-    def _outgoing(self, choice: Choice) -> tuple[Deployment, str, str, Mapping[str, str], bytes]:
+    def _outgoing(self, choice: Choice) -> Outgoing:
         asked, given = self._asked, self._request.headers
-        model = asked.policy.models.get(choice["model"])
-        spec = model.deployment(choice["deployment"]) if model else None
-        if model is None or spec is None or spec.address is None:  # the worker's policy is not ours
-            raise CallFailed("client_error", "no_address")
-        body = asked.body | {"model": choice.get("lora_name") or choice["provider_model_id"]}
-        # A model that no route chose keeps the caller's own controls.
-        if asked.api is not EMBEDDINGS and asked.route.origin not in ("pinned", "default_model"):
-            apply_reasoning(body, asked.api, choice, model.reasoning, spec.provider)
-        headers = {"content-type": "application/json", "accept-encoding": "identity"}
-        if asked.api is MESSAGES:
-            headers["anthropic-version"] = "2023-06-01"
-        headers |= {name: value for name in _PASSED_UP if (value := given.get(name)) and value.isascii()}
-        try:
-            url, data = spec.address.url(asked.api.path), orjson.dumps(body)
-        except orjson.JSONEncodeError:
-            raise CallFailed("client_error") from None  # it is nested too deeply
-        return spec, choice["deployment"], url, {**headers, **spec.address.headers}, data
-
-    def _excuse(self, choice: Choice, http: HttpCall) -> str | None:
-        """The problem, if the deployment is not to blame. Otherwise one caller could cool it down for everybody."""
-        asked, status = self._asked, http.http_status
-        if (
-            status == 404
-            and "model_not_found" not in http.error.names
-            and _STORED.search(orjson.dumps(asked.body))
-        ):
-            return "client_error"
-        is_chat_model = (
-            status in (403, 404, 405, 501) and asked.policy.models[choice["model"]].api_format == "openai"
-        )
-        return "api_not_served" if is_chat_model and asked.api in (RESPONSES, EMBEDDINGS) else None
+        passed = {name: value for name in _PASSED_UP if (value := given.get(name)) and value.isascii()}
+        return outgoing(asked.policy, asked.route, asked.api, asked.body, choice, passed)
 
     def _completion(
         self, identity: dict[str, Any], status: Status, http: HttpCall, meter: Meter

@@ -9,6 +9,7 @@ from typing import Any, cast
 from pydantic import ValidationError
 
 from selector import Decision, Policy, Request
+from selector.model.bodies import fields_of_body
 from selector.model.bounded import BoundedDict
 from selector.model.content import continuation_of, needed_capabilities, request_text
 from selector.model.decision import CODES, Refusal
@@ -16,34 +17,17 @@ from selector.model.events import describe
 from selector.model.json_text import has_more_values, read_json
 from selector.model.prefix_hashes import conversation_key, prefix_hashes
 from selector.model.prompt_size import part_sizes
-from selector.model.size import Size, total
 from selector.model.tenants import tenant_of
-from selector.model.text_size import text_size
+from selector.pipeline.execution import target_of
 from selector.pipeline.routing import Router
 from selector.policy import Route
 from selector.signals.library import READ_CONTENT
 from streams.gateway.refusals import Refused, refusal_of
-from streams.providers.apis import CHAT, EMBEDDINGS, MESSAGES, RESPONSES, Api
+from streams.providers.apis import CHAT, EMBEDDINGS, RESPONSES, Api
+from streams.providers.outgoing import deployments_of, other_models
 
 MAX_BODY_VALUES = 1_000_000
 _MAX_SENT_SIGNALS = 1024
-_SHARED_KEYS = ("tools", "tool_choice", "metadata", "prompt_cache_key")
-# Only these keys of a body are read, so a caller cannot write a field of the request such as `tenant` or `signals`.
-_READ_KEYS = {
-    CHAT: (
-        *_SHARED_KEYS,
-        "messages",
-        "functions",
-        "function_call",
-        "response_format",
-        "max_tokens",
-        "max_completion_tokens",
-        "n",
-    ),
-    RESPONSES: (*_SHARED_KEYS, "input", "instructions", "text", "max_output_tokens"),
-    MESSAGES: (*_SHARED_KEYS, "messages", "system", "output_config", "output_format", "max_tokens"),
-    EMBEDDINGS: (),
-}
 _FIELD_BY_HEADER = {
     f"x-selector-{field.replace('_', '-')}": field
     for field in ("region", "session_id", "data_class", "prefix_key")
@@ -98,10 +82,7 @@ class RequestReader:
 
     def __init__(self, policy: Policy, owners: ResponseOwners) -> None:
         self.policy, self._owners, self._router = policy, owners, Router(policy)
-        taken = {*policy.entry_names, *policy.pinned, *policy.aliases, *policy.route_names}
-        self._route_names = policy.recipes["default"].routes.keys() - taken
-        self._pins = policy.pinned.keys() - policy.route_names.keys()
-        self._deployments = cache(_deployments_of)
+        self._deployments = cache(deployments_of)
 
     def read(self, api: Api, body: dict[str, Any], headers: Mapping[str, str], tenant: str | None) -> Asked:
         """Raises Refused."""
@@ -133,26 +114,16 @@ class RequestReader:
     ) -> Request:
         if not isinstance(name := body.get("model"), str):
             raise Refused(400, "invalid_field", "model: should be auto, a route's name or a model's name.")
-        if api in (CHAT, MESSAGES) and not body.get("messages"):
-            raise Refused(400, "invalid_field", "messages: should be a list of one message or more.")
         if not isinstance(body.get("stream"), bool | None):
             raise Refused(400, "invalid_field", "stream: should be true or false.")
-        if api is CHAT and (n := body.get("n")) is not None and not (type(n) is int and 1 <= n <= 1024):
-            raise Refused(400, "invalid_field", "n: should be a whole number from 1 to 1,024.")
-        given = {key: body[key] for key in _READ_KEYS[api] if key in body}
+        try:
+            given = fields_of_body(api.name, body)
+        except ValueError as error:
+            raise Refused(400, "invalid_field", str(error)) from None
         given |= {field: headers[header] for header, field in _FIELD_BY_HEADER.items() if headers.get(header)}
-        given |= {"request_id": new_id(), "tenant": tenant, "api_format": api.api_format, "explain": True}
-        given["route" if name in self._route_names else "model"] = name
-        if (
-            name in self._pins
-            and (listed := tenant_of(self.policy.tenants, tenant))
-            and listed.restrictions.routes
-        ):
-            given["route"] = self._route_listing(name, listed.restrictions.routes)
-        if api is EMBEDDINGS:
-            given["input_estimate"] = {"prompt": _embedding_size(body.get("input"))}
-        elif api is RESPONSES and (body.get("previous_response_id") or body.get("conversation")):
-            given["continuation"] = "nonportable"
+        given |= {"request_id": new_id(), "tenant": tenant, "explain": True} | target_of(
+            name, tenant, self.policy
+        )
         try:
             return Request.model_validate(given)
         except ValidationError as error:
@@ -162,17 +133,6 @@ class RequestReader:
                 "invalid_field",
                 message if api is RESPONSES else message.replace("max_output_tokens", "max_tokens"),
             ) from None
-
-    def _route_listing(self, model: str, allowed: frozenset[str]) -> str | None:
-        """A tenant that is kept to some routes pins a model within one, or it could leave out their plugins."""
-        routes = (
-            route
-            for name, route in self.policy.recipes["default"].routes.items()
-            if name in allowed and not route.looper
-        )
-        return next(
-            (route.name for route in routes if any(c.model.name == model for c in route.candidates)), None
-        )
 
     def _find(self, request: Request) -> tuple[Route, Decision]:
         tenant, found = tenant_of(self.policy.tenants, request.tenant), cast(Decision, {})
@@ -192,18 +152,10 @@ class RequestReader:
         earlier = asked.body.get("previous_response_id") if asked.api is RESPONSES else None
         if isinstance(earlier, str) and (owner := self._owners.get((tenant, earlier))) in deployments:
             excluded = ["/".join(each) for each in deployments if each != owner]
-        elif asked.api is EMBEDDINGS:  # the vectors of two models cannot be compared
-            models = [each.model.name for each in asked.route.candidates]
-            excluded = [*excluded, *{name for name in models if name != models[0]}]
+        elif asked.api is EMBEDDINGS:
+            excluded = [*excluded, *other_models(asked.route)]
         if excluded:
             asked.fields["exclude"] = excluded
-
-
-def _deployments_of(route: Route) -> tuple[set[tuple[str, str]], list[str]]:
-    """All that the route may call, and the labels of those that have no address."""
-    candidates = (*route.candidates, *(route.when_too_long.candidates if route.when_too_long else ()))
-    specs = {(each.model.name, spec.name): spec for each in candidates for spec in each.model.deployments}
-    return set(specs), ["/".join(key) for key, spec in specs.items() if spec.enabled and not spec.address]
 
 
 def _add_signals(fields: dict[str, Any], route: Route, found: Decision) -> None:
@@ -224,18 +176,3 @@ def _add_conversation(asked: Asked, request: Request) -> None:
     if type(temperature := asked.body.get("temperature")) in (int, float):
         asked.fields["temperature"] = temperature
     asked.fields.pop("input_estimate", None)
-
-
-def _embedding_size(given: Any) -> Size:
-    """A batch is billed whole, but a model's window need hold only the longest of its inputs."""
-    is_batch = isinstance(given, list) and given and not isinstance(given[0], int)
-    inputs = given if is_batch else [given]
-    if not all(isinstance(each, str | list) for each in inputs):
-        raise Refused(400, "invalid_field", "input: should be text, tokens, or a list of either.")
-    texts, lengths = (
-        [e for e in inputs if isinstance(e, str)],
-        [len(e) for e in inputs if isinstance(e, list)],
-    )
-    whole = total([text_size("\n".join(texts)), (sum(lengths),) * 3])
-    longest = max([text_size(max(texts, key=len, default="")).least, *lengths])
-    return whole._replace(least=min(longest, whole.least))

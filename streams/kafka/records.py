@@ -11,6 +11,11 @@ ProducerRecord = tuple[bytes | None, bytes, Headers]  # key, value, headers
 RecordsByPartition = dict[tuple[str, int], list[ProducerRecord]]  # by topic and partition
 
 
+def size_of(record: ProducerRecord) -> int:
+    key, value, headers = record
+    return len(key or b"") + len(value) + sum(len(text or b"") for _, text in headers)
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether Kafka may well do later what it has just failed to."""
     return isinstance(error, KafkaTimeoutError | TimeoutError) or (

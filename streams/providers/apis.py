@@ -6,11 +6,10 @@ from typing import NamedTuple
 class Api(NamedTuple):
     name: str
     path: str  # below a base URL
-    api_format: str  # as a request names those of the models that speak it
 
 
-CHAT = Api("chat", "/chat/completions", "openai")
-RESPONSES = Api("responses", "/responses", "openai,responses")
-EMBEDDINGS = Api("embeddings", "/embeddings", "openai")
-MESSAGES = Api("messages", "/messages", "anthropic")
+CHAT = Api("chat", "/chat/completions")
+RESPONSES = Api("responses", "/responses")
+EMBEDDINGS = Api("embeddings", "/embeddings")
+MESSAGES = Api("messages", "/messages")
 APIS = (CHAT, RESPONSES, EMBEDDINGS, MESSAGES)

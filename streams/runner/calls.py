@@ -2,8 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
+from itertools import count
 from math import inf
 from typing import Any
 from urllib.parse import quote
@@ -20,8 +22,11 @@ from selector.model.events import Completion, Started
 from streams.providers.apis import CHAT
 from streams.providers.http import UNKNOWN_REPLICA, CallFailed, HttpCall, ProviderClient
 from streams.providers.reasoning import apply_reasoning
+from streams.runner.steps import Steps
 
-Reporter = Callable[[Started | Completion], None]
+Reporter = Callable[[Started | Completion], object]
+# Returns once the call has its lease, or with the reason why it never will.
+Admit = Callable[[Started], Awaitable[str | None]]
 # A reasoning model may refuse these. A job can do without them, and each goes with those that depend on it.
 _OPTIONAL_PARAMETERS = {"temperature": {"temperature"}, "logprobs": {"logprobs", "top_logprobs"}}
 _NOT_TAKEN = re.compile("support|not (allowed|enabled|permitted)|deprecated|unknown (name|parameter)|only")
@@ -29,12 +34,20 @@ _NOTHING_USED = Metering(prompt_tokens=0, completion_tokens=0)
 _JSON = {"content-type": "application/json"}
 
 
-async def execute(job: Job, client: ProviderClient, report: Reporter) -> Result:
+async def execute(
+    job: Job, client: ProviderClient, report: Reporter, admit: Admit | None = None, steps: Steps | None = None
+) -> Result:
     """Every Started that is reported is followed by its Completion, even if this is cancelled."""
-    ends_at = _now() + job.integration.job_timeout_seconds
-    while (round_ := job.next_round()) is not None:
-        await _play(job, round_, client, report, ends_at)
-    return job.result()
+    ends_at, first_ids = _now() + job.integration.job_timeout_seconds, dict[str, str]()
+    for number in count():
+        if (round_ := job.next_round()) is None:
+            break
+        new_exchange = partial(_Exchange, job.integration, report, admit, steps, number)
+        first_ids |= await _play(job, round_, client, new_exchange, ends_at)
+    result = job.result()
+    for call in result["calls"]:
+        call["id"] = first_ids.get(call["id"], call["id"])
+    return result
 
 
 def _now() -> float:
@@ -42,56 +55,95 @@ def _now() -> float:
 
 
 async def _play(
-    job: Job, round_: Round, client: ProviderClient, report: Reporter, job_ends_at: float
-) -> None:
+    job: Job,
+    round_: Round,
+    client: ProviderClient,
+    new_exchange: Callable[[PendingCall], "_Exchange"],
+    job_ends_at: float,
+) -> dict[str, str]:
+    """Returns, for the calls that an earlier run made, the ids that they had then."""
     ends_at = min(job_ends_at, _now() + round_.timeout_s) if round_.timeout_s else job_ends_at
     flying: dict[asyncio.Task[Reply], _Exchange] = {}
+    first_ids = {}
 
-    def land(task: asyncio.Task[Reply], reply: Reply) -> None:
+    def land(task: asyncio.Task[Reply], reply: Reply) -> Callable[[], Awaitable[None]]:
         exchange = flying.pop(task)
-        reply = exchange.stamp(reply)
-        job.record(exchange.pending_call, reply)
-        if isinstance(exchange.pending_call.call, ChatCall):
-            report(exchange.pending_call.completion(reply, exchange.http.rate_headers()))
+        job.record(exchange.pending_call, reply := exchange.end(reply))
+        if exchange.earlier:
+            first_ids[exchange.pending_call.id] = exchange.earlier.call_id
+        return partial(exchange.keep, reply)
 
     try:
         while True:
             if _now() >= ends_at:
                 job.time_out(whole_job=ends_at == job_ends_at)
             for pending_call in job.due():
-                exchange = _Exchange(pending_call, job.integration)
+                exchange = new_exchange(pending_call)
                 flying[asyncio.create_task(exchange.make(client))] = exchange
-                if isinstance(pending_call.call, ChatCall):
-                    report(pending_call.started())
             if job.ending or not flying:
-                return
+                return first_ids
             await asyncio.wait(flying, timeout=ends_at - _now(), return_when=asyncio.FIRST_COMPLETED)
-            for task in [task for task in flying if task.done()]:
-                land(task, task.result())
+            for keep in [land(task, task.result()) for task in list(flying) if task.done()]:
+                await keep()
     finally:
         # Nothing is awaited before the reports, so that a second cancellation cannot lose one.
         dropped = list(flying)
         for task in dropped:
+            has_reply = task.done() and not task.cancelled() and not task.exception()
             task.cancel()
-        for task in dropped:
-            land(task, Reply("cancelled", job.ending or "cancelled"))
+            land(task, task.result() if has_reply else Reply("cancelled", job.ending or "cancelled"))
         await asyncio.gather(*dropped, return_exceptions=True)
 
 
 class _Exchange:
     """One call of a job. It is sent again without a parameter that the model refuses."""
 
-    def __init__(self, pending_call: PendingCall, integration: LooperIntegration) -> None:
+    def __init__(
+        self,
+        integration: LooperIntegration,
+        report: Reporter,
+        admit: Admit | None,
+        steps: Steps | None,
+        round_number: int,
+        pending_call: PendingCall,
+    ) -> None:
         self.pending_call, self._integration = pending_call, integration
-        self.http = HttpCall()
+        self._report, self._admit, self._steps = report, admit, steps
+        self._key = pending_call.step_key(round_number) if steps else ""
+        self.earlier = steps.earlier.get(self._key) if steps else None
+        self.http, self._has_begun = HttpCall(), False
+        if not self.earlier and not (admit and isinstance(pending_call.call, ChatCall)):
+            self._begin()
 
-    def stamp(self, reply: Reply) -> Reply:
+    def _begin(self) -> None:
+        self.http, self._has_begun = HttpCall(), True
+        if isinstance(self.pending_call.call, ChatCall):
+            self._report(self.pending_call.started())
+
+    def end(self, reply: Reply) -> Reply:
+        if self.earlier:
+            return self.earlier.reply
+        if not self._has_begun:
+            return replace(reply, usage=_NOTHING_USED)
         http = self.http
-        return replace(
+        reply = replace(
             reply, http_status=http.http_status, error_code=http.error_code(), duration_ms=http.elapsed_ms()
         )
+        if isinstance(self.pending_call.call, ChatCall):
+            self._report(self.pending_call.completion(reply, http.rate_headers()))
+        return reply
+
+    async def keep(self, reply: Reply) -> None:
+        if self._steps and self._has_begun:
+            await self._steps.keep(self._key, self.pending_call.id, reply)
 
     async def make(self, client: ProviderClient) -> Reply:
+        if self.earlier:
+            return self.earlier.reply
+        if self._admit and not self._has_begun:
+            if problem := await self._admit(self.pending_call.started()):
+                return Reply("cancelled", problem)
+            self._begin()
         call, body = self.pending_call.call, self.pending_call.body
         max_bytes = int(self._integration.max_response_bytes_mb * 2**20)
         try:

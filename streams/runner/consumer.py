@@ -1,25 +1,49 @@
-"""One consumer group on the jobs topic: runs its records side by side, and commits only what has ended."""
+"""One consumer group on the jobs topic: sorts its records into queues, and commits only what has ended."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, Protocol
 
-from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaProducer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from streams.kafka.cluster import Cluster
+from streams.kafka import internals
+from streams.kafka.cluster import SURELY_ACCEPTED_BYTES, Cluster
+from streams.kafka.offsets import OffsetTracker
+from streams.kafka.records import ProducerRecord, is_transient, size_of
+from streams.runner.queues import JobQueues, Load, QueuedJob
 from streams.tasks import cancel_until_done
 
 _COMMIT_EVERY_S = 1.0
 _PUBLISH_S = 5.0
-Work = Coroutine[Any, Any, None]
+_DRAIN_S = 3.0
+_POLL_S = 0.02
+
+
+class Handler(Protocol):
+    """What one group does with the topic's records."""
+
+    def queue_of(self, record: ConsumerRecord) -> str | None:
+        """None for a record that is no job of this group's, or is finished."""
+
+    async def run(self, job: QueuedJob) -> float | None: ...
+
+    async def gained(self, partition: int, offset: int) -> None:
+        """Before the partition is read from this offset."""
+
+    def caught_up(self, partition: int) -> None:
+        """All that the partition held when it was gained has been read."""
+
+    async def was_served_by_another(self, partition: int) -> bool:
+        """For a partition that is assigned to this runner again."""
 
 
 class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Owns the jobs that are under way. No commit passes a job that has not ended.
+    """Owns the partitions' positions and the fence. No commit passes a job that has not ended.
 
-    A rebalance waits for no job. Those of partitions that stay here run on, and the others are cancelled.
+    A partition's jobs start only once it has been read to its end, since later records tell what earlier jobs have done.
+    A rebalance waits briefly for single calls. Jobs of partitions that stay here run on, and the others are cancelled.
     """
 
     def __init__(
@@ -28,125 +52,201 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         group: str,
         session_timeout_s: float,
         capacity: int,
-        work_for: Callable[[ConsumerRecord], Work | None],
-        before_first: Callable[[ConsumerRecord], Awaitable[None]] | None = None,
+        handler: Handler,
+        load: Load,
     ) -> None:
         self.settled = asyncio.Event()
-        self._topic, self._capacity = cluster.topic("jobs"), capacity
-        self._work_for, self._before_first = work_for, before_first
+        self._cluster, self._topic, self._session_s = cluster, cluster.topic("jobs"), session_timeout_s
+        self._handler, self._queues = handler, JobQueues(capacity, handler.run, load)
         self._consumer = cluster.group_consumer(
             group,
             session_timeout_s,
             fetch_max_wait_ms=500 if cluster.fetch_wait_ms >= 100 else cluster.fetch_wait_ms,
         )
-        self._running: dict[asyncio.Task[None], tuple[TopicPartition, int]] = {}
+        self._next: dict[int, int] = {}
+        self._tracker = self._new_tracker()
+        self._producer: asyncio.Task[AIOKafkaProducer] | None = None
+        self._writable: set[int] = set()
+        self._became_writable = asyncio.Event()
         self._publishing: set[asyncio.Task[Any]] = set()
-        self._next: dict[TopicPartition, int] = {}
-        self._committed: dict[TopicPartition, int] = {}
-        self._unprepared: set[TopicPartition] = set()
-        self._has_room = asyncio.Event()
-        self._rebalances = 0
-        self._error: BaseException | None = None
+        self._preparing: list[asyncio.Task[None]] = []
+        self._background: set[asyncio.Task[Any]] = set()
+        self._is_closing = False
+
+    def _new_tracker(self, generation: int | None = None) -> OffsetTracker:
+        def is_member() -> bool:
+            return internals.generation(self._consumer) == generation
+
+        return OffsetTracker(self._consumer.commit, is_member, self._session_s)
 
     async def run(self) -> None:
         """Until it is cancelled, or a job's work raises."""
         self._consumer.subscribe([self._topic], listener=self)
         await self._consumer.start()
-        committing = asyncio.create_task(self._commit_regularly())
-        try:
-            while self._error is None:
-                if (room := self._capacity - len(self._running)) <= 0:
-                    self._has_room.clear()
-                    await self._has_room.wait()
-                    continue
-                rebalances = self._rebalances
-                fetched = await self._consumer.getmany(timeout_ms=500, max_records=room)
-                for tp, records in fetched.items():
-                    await self._start(tp, records, rebalances)
-            raise self._error
-        finally:
-            cancel_until_done(committing)
+        self._in_background(asyncio.create_task(self._commit_regularly()))
+        while not self._queues.error.done():
+            if self._queues.is_full:
+                await asyncio.sleep(0.5)
+                continue
+            for tp, records in (await self._consumer.getmany(timeout_ms=500, max_records=200)).items():
+                for record in records:
+                    if record.offset >= self._next.get(tp.partition, record.offset + 1):
+                        self._next[tp.partition] = record.offset + 1
+                        if (queue := self._handler.queue_of(record)) is not None:
+                            self._queues.add(record, queue)
+            await internals.let_clients_run()
+        raise self._queues.error.result()
 
-    async def _start(self, tp: TopicPartition, records: list[ConsumerRecord], rebalances: int) -> None:
-        await self.settled.wait()
-        if rebalances == self._rebalances and tp in self._unprepared and self._before_first:
-            self._unprepared.discard(tp)
-            await self._before_first(records[0])
-        if rebalances != self._rebalances:
-            # Which assignment these were fetched under is unknown, so they are read again.
-            with suppress(IllegalStateError):  # the partition has gone elsewhere
-                if (committed := await self._consumer.committed(tp)) is None:
-                    await self._consumer.seek_to_beginning(tp)
-                else:
-                    self._consumer.seek(tp, committed)
-            return
-        for record in records:
-            if record.offset >= self._next.get(tp, 0):
-                self._next[tp] = record.offset + 1
-                if (work := self._work_for(record)) is not None:
-                    self._running[task := asyncio.create_task(work)] = tp, record.offset
-                    task.add_done_callback(self._ended)
+    def _in_background(self, task: asyncio.Task[Any]) -> None:
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        task.add_done_callback(self._queues.note_error)
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and task.exception():
-            self._error = self._error or task.exception()  # and it stays listed, so no commit passes it
-        else:
-            del self._running[task]
-        self._has_room.set()
-
-    @asynccontextmanager
-    async def publishing(self) -> AsyncIterator[None]:
-        """A write in this block ends before the partition is handed over, or the job is cancelled before it starts."""
-        await self.settled.wait()
+    async def publish(
+        self, kind: str, partition: int, record: ProducerRecord, is_wanted: Callable[[], bool]
+    ) -> int | None:
+        """Write through the fence, and return the offset. After a rebalance it asks again whether that is wanted."""
         task = asyncio.current_task()
         assert task is not None
-        self._publishing.add(task)
+        while True:
+            while partition not in self._writable:
+                self._became_writable.clear()
+                await self._became_writable.wait()
+            if not is_wanted():
+                return None
+            tracker = self._tracker
+            self._publishing.add(task)
+            try:
+                return await self._write(self._cluster.topic(kind), partition, record, tracker)
+            except KafkaError:
+                if not tracker.is_closed:
+                    raise
+            finally:
+                self._publishing.discard(task)
+
+    async def _write(self, topic: str, partition: int, record: ProducerRecord, tracker: OffsetTracker) -> int:
+        key, value, headers = record
+        # A record that the broker refuses leaves a gap in its producer's sequence, and later writes then fail.
+        if is_large := size_of(record) > SURELY_ACCEPTED_BYTES:
+            producer = await self._start_producer(tracker)
+        else:
+            self._producer = self._producer or asyncio.create_task(self._start_producer(tracker))
+            producer = await asyncio.shield(self._producer)
         try:
-            yield
+            return int(
+                (await producer.send_and_wait(topic, value, key, partition, headers=list(headers))).offset
+            )
         finally:
-            self._publishing.discard(task)
+            if is_large:
+                self._in_background(asyncio.create_task(_stop(producer)))
+
+    async def _start_producer(self, tracker: OffsetTracker) -> AIOKafkaProducer:
+        producer = internals.fence(self._cluster.producer(max_batch_size=65_536), tracker.wait_until_owner)
+        await producer.start()
+        return producer
+
+    def _end_generation(self) -> None:
+        self._tracker.close()
+        if (starting := self._producer) is not None:
+            self._producer = None
+
+            async def stop() -> None:
+                with suppress(KafkaError):
+                    await _stop(await starting)
+
+            self._in_background(asyncio.create_task(stop()))
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         self.settled.clear()
-        self._rebalances += 1
-        if self._publishing:
-            await asyncio.wait(self._publishing, timeout=_PUBLISH_S)
+        for task in self._preparing:
+            cancel_until_done(task)
+        self._queues.open_partitions.clear()
+        if self._tracker.is_confirmed:
+            if calls := [task for task, job in self._queues.running().items() if job.drains]:
+                await asyncio.wait(calls, timeout=_DRAIN_S)
+            self._writable.clear()
+            if self._publishing:
+                await asyncio.wait(self._publishing, timeout=_PUBLISH_S)
+        self._writable.clear()
         await self._commit()
+        self._end_generation()
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        kept = set(assigned)
-        self._unprepared = set(kept) if self._before_first else set()
-        self._next = {tp: offset for tp, offset in self._next.items() if tp in kept}
-        self._committed = {}
-        if lost := [task for task, (tp, _) in self._running.items() if tp not in kept]:
-            for task in lost:
-                cancel_until_done(task)
-            await asyncio.wait(lost, timeout=_PUBLISH_S)
-        self._rebalances += 1
+        tps = list(assigned)
+        self._consumer.pause(*tps)
+        self._tracker = self._new_tracker(internals.generation(self._consumer))
+        await self._drop(self._next.keys() - {tp.partition for tp in tps})
+        self._preparing = [asyncio.create_task(self._prepare(tp)) for tp in tps]
+        for task in self._preparing:
+            self._in_background(task)
         self.settled.set()
+
+    async def _drop(self, partitions: Iterable[int]) -> None:
+        cancelled = []
+        for partition in list(partitions):
+            del self._next[partition]
+            cancelled += self._queues.drop(partition)
+        if cancelled:
+            await asyncio.wait(cancelled, timeout=_PUBLISH_S)
+
+    async def _prepare(self, tp: TopicPartition) -> None:
+        while True:
+            try:
+                return await self._catch_up(tp)
+            except IllegalStateError:
+                return  # another rebalance has begun
+            except (KafkaError, TimeoutError) as error:
+                if not is_transient(error):
+                    raise
+                await asyncio.sleep(_COMMIT_EVERY_S)
+
+    async def _catch_up(self, tp: TopicPartition) -> None:
+        consumer, partition = self._consumer, tp.partition
+        if partition in self._next and await self._handler.was_served_by_another(partition):
+            consumer.pause(tp)
+            await self._drop([partition])
+        if partition not in self._next:
+            await self._handler.gained(partition, start := await consumer.position(tp))
+            self._next[partition] = start
+        consumer.seek(tp, self._next[partition])
+        consumer.resume(tp)
+        await self._commit()  # which opens the fence
+        self._writable.add(partition)
+        self._became_writable.set()
+        end = (await consumer.end_offsets([tp]))[tp]
+        while await consumer.position(tp) < end:
+            if self._queues.is_full and not self._is_closing:
+                self._queues.open(partition)  # nothing more can be read until some jobs have ended
+            await asyncio.sleep(_POLL_S)
+        self._handler.caught_up(partition)
+        if not self._is_closing:
+            self._queues.open(partition)
 
     async def _commit_regularly(self) -> None:
         while True:
-            await asyncio.sleep(_COMMIT_EVERY_S)
+            await asyncio.sleep(min(_COMMIT_EVERY_S, self._session_s / 4))
             await self._commit()
 
     async def _commit(self) -> None:
-        offsets = dict(self._next)
-        for tp, offset in self._running.values():
-            if tp in offsets:
-                offsets[tp] = min(offsets[tp], offset)
-        if offsets and offsets != self._committed:
-            with suppress(KafkaError, TimeoutError):  # the next commit covers it, or the jobs are read again
-                await asyncio.wait_for(self._consumer.commit(offsets), _PUBLISH_S)
-                self._committed = offsets
+        offsets = self._next | self._queues.lowest_offsets()
+        self._tracker.committable = {TopicPartition(self._topic, p): offset for p, offset in offsets.items()}
+        await self._tracker.commit()
 
     async def close(self, grace_s: float) -> None:
         """Call once `run` has ended. Jobs that outlast the grace stay uncommitted."""
-        if self._running:
-            await asyncio.wait(self._running, timeout=grace_s)
+        self._is_closing = True
+        self._queues.open_partitions.clear()
+        if running := [task for task in self._queues.running() if not task.done()]:
+            await asyncio.wait(running, timeout=grace_s)
         await self._commit()
-        self._next = {}
-        for task in self._running:
+        for task in self._background:
             cancel_until_done(task)
-        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._drop(self._next)
+        self._end_generation()
         await self._consumer.stop()
+        await asyncio.gather(*self._background, return_exceptions=True)
+
+
+async def _stop(producer: AIOKafkaProducer) -> None:
+    with suppress(KafkaError):
+        await producer.stop()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
@@ -13,11 +14,13 @@ from selector.loopers.result import Result
 from selector.model.events import report_bytes
 from streams.kafka.best_effort import BestEffortSender
 from streams.kafka.cluster import SURELY_ACCEPTED_BYTES, Cluster
-from streams.kafka.records import ProducerRecord
+from streams.kafka.records import ProducerRecord, size_of
 from streams.logs import is_worth_logging, log_fault
 from streams.providers.http import ProviderClient
+from streams.runner.admissions import Admissions, Asker
 from streams.runner.calls import execute
 from streams.runner.policies import Policies
+from streams.runner.steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -28,19 +31,48 @@ class RunnerContext:
     """Owns the queue of reports, which reach the completions topic in the order in which they were made."""
 
     def __init__(
-        self, cluster: Cluster, policies: Policies, producer: AIOKafkaProducer, client: ProviderClient
+        self,
+        cluster: Cluster,
+        policies: Policies,
+        producer: AIOKafkaProducer,
+        plain_producer: AIOKafkaProducer,
+        client: ProviderClient,
     ) -> None:
-        self.cluster, self.policies, self.producer = cluster, policies, producer
-        self._client = client
+        self.cluster, self.policies, self.producer, self.client = cluster, policies, producer, client
+        # For reports and admissions, so that one which fails cannot break the writing of other records.
+        self._plain_producer = plain_producer
+        self.admissions = Admissions(cluster, plain_producer, self.report)
         self._unreached = 0
-        self.reports: asyncio.Queue[tuple[int, Started | Completion]] = asyncio.Queue()
+        self.reports: asyncio.Queue[tuple[int, Started | Completion, asyncio.Future[None]]] = asyncio.Queue()
 
-    def report(self, partition: int, event: Started | Completion) -> None:
-        if self.reports.qsize() < _MAX_UNSENT_REPORTS:  # beyond it, leases end by expiry
-            self.reports.put_nowait((partition, event))
+    def report(self, partition: int, event: Started | Completion) -> asyncio.Future[None]:
+        """The future is done once the report is written or lost."""
+        done = asyncio.Future[None]()
+        if self.reports.qsize() < _MAX_UNSENT_REPORTS:
+            self.reports.put_nowait((partition, event, done))
+        else:
+            done.set_result(None)  # its lease ends by expiry
+        return done
 
-    async def execute(self, job: Job, partition: int) -> Result:
-        result = await execute(job, self._client, partial(self.report, partition))
+    async def execute(
+        self,
+        job: Job,
+        partition: int,
+        asker: Asker | None = None,
+        steps: Steps | None = None,
+        on_admitted: Callable[[], None] = lambda: None,
+    ) -> Result:
+        """Without an `asker`, as for a job that an older worker wrote, the calls are made without admission."""
+        reported = []
+
+        def report(event: Started | Completion) -> None:
+            on_admitted()
+            reported.append(self.report(partition, event))
+
+        admit = partial(self.admissions.wait_for_call, asker) if asker else None
+        result = await execute(job, self.client, report, admit, steps)
+        if asker and reported:  # once a job has its result, nobody else would close its leases
+            await asyncio.wait(reported)
         if any(call.get("problem") == "unreachable" for call in result["calls"]):
             self._unreached += 1
             if is_worth_logging(self._unreached):
@@ -50,23 +82,25 @@ class RunnerContext:
         return result
 
     async def send_reports(self) -> None:
-        """With a producer of their own, so that a report which fails cannot break the writing of results."""
-        async with self.cluster.plain_producer() as producer:
-            sender = BestEffortSender(producer, self.cluster.topic("completions"))
-            while True:
-                partition, event = await self.reports.get()
-                sent = await sender.send(report_bytes(event), event.request_id.encode(), partition)
-                sent.add_done_callback(lambda _: self.reports.task_done())
+        sender = BestEffortSender(self._plain_producer, self.cluster.topic("completions"))
+        while True:
+            partition, event, done = await self.reports.get()
+            sent = await sender.send(report_bytes(event), event.request_id.encode(), partition)
+            sent.add_done_callback(partial(self._sent, done))
+
+    def _sent(self, done: asyncio.Future[None], _: object) -> None:
+        self.reports.task_done()
+        if not done.done():
+            done.set_result(None)
 
     async def write(self, kind: str, partition: int, record: ProducerRecord) -> int:
         """Returns its offset, once Kafka has it."""
         key, value, headers = record
         topic = self.cluster.topic(kind)
         # A record that the broker refuses leaves a gap in its producer's sequence, and later writes then fail.
-        size = len(key or b"") + len(value) + sum(len(text or b"") for _, text in headers)
         async with (
             nullcontext(self.producer)
-            if size <= SURELY_ACCEPTED_BYTES
+            if size_of(record) <= SURELY_ACCEPTED_BYTES
             else self.cluster.producer() as producer
         ):
             return int(

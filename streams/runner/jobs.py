@@ -137,6 +137,7 @@ def job_for(
 def error_result(request: Request, reason: str, message: str) -> Result:
     return {
         "type": "result",
+        "version": 1,
         "request_id": request.request_id,
         "status": "error",
         "reason": reason,

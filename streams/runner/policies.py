@@ -7,6 +7,7 @@ from selector import Policy
 from selector.loopers.base import Member
 from selector.model.bounded import BoundedDict
 from selector.model.decision import Choice
+from selector.pipeline.routing import Router
 from selector.policy import Route
 from streams.wire.job_headers import JobHeader
 
@@ -23,7 +24,13 @@ class Policies:
         self.reload_asked = asyncio.Event()
         self._by_version: BoundedDict[str, Policy] = BoundedDict(_MAX_KEPT)
         self._by_version.put(policy.version, policy)
+        self._routers: BoundedDict[Policy, Router] = BoundedDict(_MAX_KEPT)
         self._looked_for: BoundedDict[str, asyncio.Event] = BoundedDict(16 * _MAX_KEPT)
+
+    def router(self, policy: Policy) -> Router:
+        if policy not in self._routers:
+            self._routers.put(policy, Router(policy))
+        return self._routers[policy]
 
     async def adopt(self, policy: Policy) -> None:
         self.policy = policy

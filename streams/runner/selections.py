@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 
 from aiokafka import ConsumerRecord
 from aiokafka.errors import MessageSizeTooLargeError
@@ -11,10 +12,12 @@ from selector import Request
 from selector.model.content import request_text
 from selector.model.events import REQUESTS, time_allowed
 from selector.model.jobs import JobOutput
-from streams.runner.consumer import Work
+from streams.runner.admissions import Asker
 from streams.runner.context import RunnerContext, own_fault
 from streams.runner.encoding import Batcher
 from streams.runner.jobs import ask_helper
+from streams.runner.queues import QueuedJob
+from streams.wire.admissions import admission_of
 from streams.wire.dead_letters import dead_letter
 from streams.wire.envelopes import event_of
 from streams.wire.job_headers import JobHeader, job_header_of, with_job_header
@@ -26,15 +29,33 @@ class Selections:
     def __init__(self, context: RunnerContext, batcher: Batcher) -> None:
         self._context, self._batcher = context, batcher
 
-    def work_for(self, record: ConsumerRecord) -> Work | None:
-        job_header = job_header_of(record)
-        return self._run(record, job_header) if job_header and job_header.step != "looper" else None
+    def queue_of(self, record: ConsumerRecord) -> str | None:
+        if job_header := job_header_of(record):
+            return job_header.route if job_header.step in ("embed", "prompt") else None
+        if (admission := admission_of(record)) and admission.is_for_selection:
+            self._context.admissions.close_if_orphaned(record, admission)
+        return None
 
-    async def _run(self, record: ConsumerRecord, job_header: JobHeader) -> None:
+    async def gained(self, partition: int, offset: int) -> None:
+        """A selection that is made twice is decided once, so nothing needs to be known of earlier ones."""
+
+    def caught_up(self, partition: int) -> None:
+        """Nothing was kept for the takeover."""
+
+    async def was_served_by_another(self, partition: int) -> bool:
+        return False
+
+    async def run(self, job: QueuedJob) -> None:
+        job.admitted()
+        record, job_header = job.record, job_header_of(job.record)
+        assert job_header is not None
         try:
             request = event_of(record, REQUESTS, Request)
+            asker = Asker(
+                request.request_id, record.partition, job_header.offset, job_header.queue or "", True
+            )
             async with asyncio.timeout(left_s := _time_left_s(request, job_header)):
-                found = await self._find(request, job_header, record.partition) if left_s > 0 else None
+                found = await self.find(request, job_header, asker) if left_s > 0 else None
         except TimeoutError:
             found = None
         except Exception as error:
@@ -54,11 +75,12 @@ class Selections:
         message = "The requests topic refuses a record this large, so the request cannot go back to it."
         await self._context.write("dead-letters", 0, dead_letter(record, "too_large", message, None))
 
-    async def _find(self, request: Request, job_header: JobHeader, partition: int) -> JobOutput:
+    async def find(self, request: Request, job_header: JobHeader, asker: Asker) -> JobOutput:
         policy, route = await self._context.policies.route_of(job_header)
         if route and job_header.step == "embed" and (encoder := route.ranker.encoder):
             return JobOutput(embedding=await self._batcher.encode(encoder, request_text(request) or ""))
-        return await ask_helper(request, partition, job_header, policy, route, self._context.execute)
+        execute = partial(self._context.execute, asker=asker if asker.queue else None)
+        return await ask_helper(request, asker.partition, job_header, policy, route, execute)
 
 
 def _time_left_s(request: Request, job_header: JobHeader) -> float:

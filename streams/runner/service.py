@@ -16,6 +16,7 @@ from streams.kafka import internals
 from streams.kafka.cluster import Cluster
 from streams.kafka.log_reader import partitions_of
 from streams.kafka.replies import ReplyWriter
+from streams.kafka.tail import Tail
 from streams.policy import reload
 from streams.policy.files import FileResources, PolicyReader
 from streams.providers.http import ProviderClient
@@ -24,15 +25,16 @@ from streams.runner.consumer import JobConsumer
 from streams.runner.context import RunnerContext
 from streams.runner.encoding import Batcher
 from streams.runner.history import JobHistory
-from streams.runner.loopers import Loopers
 from streams.runner.policies import Policies
+from streams.runner.results import ResultJobs
 from streams.runner.selections import Selections
 from streams.tasks import cancel_until_done
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING_SELECTIONS = 1024
-_GRACE_S = 3.0
+# Longer than a worker takes to notice that the group has a member.
+_NOTICED_S = 0.4
 _CLOSE_S = 2.5
 
 
@@ -42,6 +44,7 @@ class RunnerSettings:
     group: str | None
     session_timeout_s: float
     max_jobs: int
+    grace_s: float
     is_child: bool
 
 
@@ -62,23 +65,24 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
     await stack.enter_async_context(replies.producer)
     history = JobHistory(cluster, await stack.enter_async_context(cluster.consumer(fetch_max_wait_ms=5)))
     client = await stack.enter_async_context(ProviderClient())
-    context, pools = (
-        RunnerContext(cluster, policies, producer, client),
-        PoolWatch(client, lambda: policies.policy),
+    plain_producer = await stack.enter_async_context(cluster.plain_producer(max_request_size=2**21))
+    jobs = cluster.topic("jobs")
+    tail = await stack.enter_async_context(
+        Tail(cluster, jobs, (), jobs, lambda _, problem: log.warning("%s", problem))
     )
-    batcher = Batcher(FileResources(config.parent))
+    context = RunnerContext(cluster, policies, producer, plain_producer, client)
+    pools, batcher = PoolWatch(client, lambda: policies.policy), Batcher(FileResources(config.parent))
 
     # Two groups, so that a topic full of long jobs holds up no selection.
     group, session_s = f"{settings.group or cluster.prefix}.jobs", settings.session_timeout_s
-    loopers = Loopers(context, history, replies, lambda: consumers[0].publishing())
+    selections = Selections(context, batcher)
+    results = ResultJobs(
+        context, history, replies, selections.find, lambda *write: consumers[0].publish(*write)
+    )
     consumers: list[JobConsumer] = [
-        JobConsumer(cluster, group, session_s, settings.max_jobs, loopers.work_for, history.learn_finished),
+        JobConsumer(cluster, group, session_s, settings.max_jobs, results, history.load),
         JobConsumer(
-            cluster,
-            f"{group}.selection",
-            session_s,
-            MAX_WAITING_SELECTIONS,
-            Selections(context, batcher).work_for,
+            cluster, f"{group}.selection", session_s, MAX_WAITING_SELECTIONS, selections, history.load
         ),
     ]
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -86,9 +90,8 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
     loop.add_signal_handler(signal.SIGHUP, policies.reload_asked.set)
     following = reload.follow(reader, config, loaded, policies, policies.reload_asked, settings.is_child)
     readers = [asyncio.create_task(consumer.run()) for consumer in consumers]
-    helpers = [
-        asyncio.create_task(each) for each in (context.send_reports(), batcher.run(), following, pools.run())
-    ]
+    beside = context.send_reports(), context.admissions.listen(tail), batcher.run(), following, pools.run()
+    helpers = [asyncio.create_task(each) for each in beside]
     announcing = asyncio.create_task(_announce(consumers, settings.is_child))
     watched = [*readers, *helpers, asyncio.create_task(stopping.wait())]
     ended, _ = await asyncio.wait(watched, return_when=asyncio.FIRST_COMPLETED)
@@ -96,9 +99,11 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
     for task in (*readers, announcing):
         cancel_until_done(task)
     with suppress(TimeoutError, KafkaError):
-        async with asyncio.timeout(_GRACE_S + _CLOSE_S):
-            await asyncio.gather(*(consumer.close(_GRACE_S) for consumer in consumers))
+        async with asyncio.timeout(settings.grace_s + _CLOSE_S):
+            await asyncio.gather(*(consumer.close(settings.grace_s) for consumer in consumers))
             await context.reports.join()
+            for task in helpers:
+                cancel_until_done(task)
             await stack.aclose()
     for each in ended:
         each.result()
@@ -107,6 +112,7 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
 async def _announce(consumers: list[JobConsumer], is_child: bool) -> None:
     for consumer in consumers:
         await consumer.settled.wait()
+    await asyncio.sleep(0 if is_child else _NOTICED_S)
     log.info("The job runner is ready.")
     if is_child:
         with suppress(OSError):

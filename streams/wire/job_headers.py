@@ -3,10 +3,11 @@
 A selection that waited goes back to the request's partition in the same form.
 """
 
-from typing import Literal
+from typing import Literal, TypeVar
 
 from aiokafka import ConsumerRecord
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from xxhash import xxh3_64_hexdigest
 
 from selector.model.decision import Decision, JobModels
 from selector.model.jobs import JobOutput, NeedsJob
@@ -18,6 +19,7 @@ JOB_HEADER = "selector-job"
 # Leaves room under a broker's default limit for the job header, which can hold an embedding.
 MAX_JOB_BYTES = 800_000
 _MAX_HEADER_VALUES = 32_768
+HeaderT = TypeVar("HeaderT", bound=BaseModel)
 
 
 class JobHeader(BaseModel):
@@ -26,13 +28,15 @@ class JobHeader(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     version: Literal[1]
-    step: Literal["embed", "prompt", "looper"]
+    step: Literal["embed", "prompt", "looper", "execute"]
     recipe: str
     route: str
     policy_version: str
     offset: int  # of the request. With its id, this names the job however often it is written.
     sent_s: float | None = None
     reply_to: str | None = None
+    # Set by a worker that answers admissions. Without it, the job's calls are made without asking.
+    queue: str | None = None
     models: JobModels | None = Field(None, alias="crew")
     output: JobOutput | None = Field(None, alias="found")
 
@@ -46,24 +50,28 @@ def waiting_job_header(record: ConsumerRecord, waiting: NeedsJob, policy_version
         policy_version=policy_version,
         offset=record.offset,
         sent_s=sent_s_of(record),
+        queue=f"{waiting.recipe}/{waiting.route}"[:256],
         crew=waiting.job_models,
     )
 
 
-def looper_job_header(record: ConsumerRecord, decision: Decision, reply_to: str | None) -> JobHeader | None:
+def running_job_header(record: ConsumerRecord, decision: Decision, reply_to: str | None) -> JobHeader | None:
     """Made from the decision alone, so a record that is read again gives the same job."""
-    if "job" not in decision or decision.get("preview"):
+    if decision["status"] != "running" or decision.get("preview"):
         return None
+    recipe, route = decision.get("recipe", "default"), decision.get("route", "")
     return JobHeader(
         version=1,
-        step="looper",
-        recipe=decision.get("recipe", "default"),
-        route=decision["route"],
+        step="looper" if "job" in decision else "execute",
+        recipe=recipe,
+        route=route,
+        queue=decision.get("queue")
+        or xxh3_64_hexdigest(ascii((decision.get("tenant"), recipe, route)).encode()),
         policy_version=decision["policy_version"],
         offset=record.offset,
         sent_s=sent_s_of(record),
         reply_to=reply_to,
-        crew=decision["job"],
+        crew=decision.get("job"),
     )
 
 
@@ -72,12 +80,16 @@ def has_job_header(record: ConsumerRecord) -> bool:
 
 
 def job_header_of(record: ConsumerRecord) -> JobHeader | None:
-    value = dict(record.headers).get(JOB_HEADER) or b""
-    # Any caller can send this header. Its largest honest part is an embedding.
-    if has_more_values(value, _MAX_HEADER_VALUES):
+    return header_of(record, JOB_HEADER, JobHeader)
+
+
+def header_of(record: ConsumerRecord, name: str, kind: type[HeaderT]) -> HeaderT | None:
+    value = dict(record.headers).get(name)
+    # Any caller can send such a header. Its largest honest part is an embedding.
+    if not value or has_more_values(value, _MAX_HEADER_VALUES):
         return None
     try:
-        return JobHeader.model_validate_json(value)
+        return kind.model_validate_json(value)
     except ValidationError:
         return None
 

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Callable
 
 from streams.kafka.cluster import Cluster
+from streams.kafka.offsets import Offsets
 from streams.worker.assignment import Assignment
 from streams.worker.backlog import Records
-from streams.worker.offsets import Offsets
 from streams.worker.transport import App, Batch
 
 

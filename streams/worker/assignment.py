@@ -12,13 +12,13 @@ from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
 from streams.errors import Failure
+from streams.kafka.offsets import Offsets, OffsetTracker
 from streams.kafka.records import RecordsByPartition
 from streams.rights import missing_right, naming_missing_right
 from streams.tasks import cancel_until_done
 from streams.worker.backlog import Records
 from streams.worker.completions import apply_completions
 from streams.worker.crash_guard import CRASHED, CRASHED_MESSAGE, CrashGuard
-from streams.worker.offsets import Offsets, OffsetTracker
 from streams.worker.outbox import Outbox
 from streams.worker.progress import PartitionProgress
 from streams.worker.recovery import Checkpointer, restore

@@ -26,7 +26,7 @@ Every few seconds, and before a rebalance, it saves a checkpoint.
 A new owner loads the checkpoint, takes again the leases of the journal's later decisions, and applies the later
 completions again. Without a usable checkpoint it only looks in the journal for answers, and open leases are lost.
 
-A frozen worker does not know that it has been replaced. The fence in `offsets.py` keeps it from steps 2, 3, 8 and 9.
+A frozen worker does not know that it has been replaced. The fence in `kafka/offsets.py` keeps it from steps 2, 3, 8 and 9.
 """
 
 import asyncio

@@ -24,16 +24,18 @@ from selector.tables.leases import lease_key
 from streams.kafka.records import ProducerRecord, RecordsByPartition
 from streams.kafka.topics import ALIGNED, JOB_KINDS
 from streams.logs import is_worth_logging
+from streams.wire.admissions import admission_of
 from streams.wire.envelopes import ReplyAddress, ReplyHeaders, event_of, origin_of, scoped_id, sent_s_of
 from streams.wire.job_headers import (
     MAX_JOB_BYTES,
     JobHeader,
     fits,
-    looper_job_header,
     resumed,
+    running_job_header,
     waiting_job_header,
     with_job_header,
 )
+from streams.worker.admissions import answer_admission
 from streams.worker.crash_guard import CRASHED, CRASHED_MESSAGE
 from streams.worker.progress import PartitionProgress
 from streams.worker.repeats import OldRepeat
@@ -100,6 +102,8 @@ class RequestHandler:
     ) -> ProducerRecord | None:
         """The record for the decisions topic, if this request gets one. All else goes into `output`."""
         began_s = time.perf_counter()
+        if record.headers and (admission := admission_of(record)) and self._state.can_write_jobs:
+            return answer_admission(self._state, record, admission, progress, now_s, output, has_crashed)
         reply_headers = ReplyHeaders.of(record) if record.headers else None
         request, reply_to = self._read(record, reply_headers)
         if has_crashed:
@@ -188,7 +192,7 @@ class RequestHandler:
         decision: Decision = orjson.loads(value)
         if isinstance(request, InvalidEvent):
             self._dead_letters.add(record, request.cause, str(request), request.request_id, output.journal)
-        self._post_job(record, looper_job_header(record, decision, reply_to), output)
+        self._post_job(record, running_job_header(record, decision, reply_to), output)
         return decision
 
     def _decide(
@@ -222,14 +226,14 @@ class RequestHandler:
             decision = routed
         else:
             return None
-        has_jobs = engine.policy.needs_jobs
+        has_jobs = engine.policy.needs_jobs or self._state.needs_jobs
         decision["source"] = self._state.sources.stamp(record.partition, record.offset, has_jobs)
         if event:
             decision["source"]["event"] = event
         if is_scoped:
             decision["request_id"], decision["completion_id"] = request_id, known_as
-        if has_jobs:
-            self._post_job(record, looper_job_header(record, decision, reply_to), output)
+        if decision["status"] == "running":
+            self._post_job(record, running_job_header(record, decision, reply_to), output)
         return decision
 
     def _route(
@@ -239,10 +243,14 @@ class RequestHandler:
         sent_s, job_output = (
             (job_header.sent_s, job_header.output) if job_header else (sent_s_of(record), None)
         )
-        is_oversized = engine.policy.needs_jobs and not fits(record)
-        can_wait = engine.policy.needs_jobs and job_header is None and not is_oversized
+        is_oversized = (engine.policy.needs_jobs or request.execute) and not fits(record)
+        can_wait = engine.policy.needs_jobs and not (
+            job_header or is_oversized or engine.tables.runner_problem
+        )
         try:
-            if is_oversized and "job" in engine.decide(request.model_copy(update={"preview": True}), now_s):
+            if is_oversized and (
+                request.execute or "job" in engine.decide(request.model_copy(update={"preview": True}), now_s)
+            ):
                 engine.check_unanswered(request.request_id, now_s)
                 message = f"A request that runs as a job may have {MAX_JOB_BYTES:,} bytes."
                 return engine.refuse(request.request_id, now_s, "invalid", "job_too_large", message)
@@ -272,6 +280,7 @@ class RequestHandler:
     def _post_job(self, record: ConsumerRecord, job_header: JobHeader | None, output: BatchOutput) -> None:
         if job_header is not None:
             self._counters.jobs[job_header.step] += 1
+            self._state.needs_jobs = True
             tp = self._cluster.topic("jobs"), record.partition
             output.jobs.setdefault(tp, []).append(with_job_header(record, job_header))
 

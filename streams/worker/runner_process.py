@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_S = 0.1
 _RESTART_S = 2.0
-_STOP_S = 6.0
+_STOP_S = 3.0  # beyond the runner's grace
 
 
 async def supervise(worker: Worker, command: Sequence[str] | None) -> None:
@@ -37,7 +37,7 @@ async def supervise(worker: Worker, command: Sequence[str] | None) -> None:
         if not stopping.done():
             log.error("The job runner ended with status %s. Starting it again.", child.returncode)
             await asyncio.wait([stopping], timeout=_RESTART_S)
-        elif not (await asyncio.wait([ended], timeout=_STOP_S))[0]:
+        elif not (await asyncio.wait([ended], timeout=worker.settings.grace_s + _STOP_S))[0]:
             with suppress(ProcessLookupError):
                 child.kill()
 

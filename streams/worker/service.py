@@ -17,6 +17,7 @@ from streams.providers.http import ProviderClient
 from streams.providers.pool_watch import PoolWatch
 from streams.worker.agents import register_agents
 from streams.worker.fleet_feed import FleetFeed
+from streams.worker.runner_watch import RunnerWatch
 from streams.worker.settings import WorkerSettings
 from streams.worker.state import WorkerState
 from streams.worker.transport import App
@@ -118,7 +119,9 @@ class Worker:
                 for work in beside:
                     tasks.create_task(work)
                 await self.state.prepare_topics()
+                tasks.create_task((runners := RunnerWatch(self.state)).run())
                 await self._watch_pools(self.engine, tasks)
+                await runners.has_looked.wait()
                 if self.state.shadow:
                     await self._watch_pools(self.state.shadow.engine, tasks)
                 log.info(

@@ -24,6 +24,8 @@ class WorkerSettings:
     checkpoint_s: float = 10.0
     session_timeout_s: float = 8.0
     seed: int = 0
+    has_own_runner: bool = False
+    grace_s: float = 3.0  # of that runner
 
     @property
     def topics(self) -> TopicSettings:

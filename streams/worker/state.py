@@ -35,6 +35,11 @@ class WorkerState:
         self.partition_count = 0  # until the topics have been checked
         # It stays set, since jobs may be left in the topic when a later policy has none.
         self.needs_jobs = policy.needs_jobs
+        self.has_job_topics = False  # looked at only while no job has been needed
+
+    @property
+    def can_write_jobs(self) -> bool:
+        return self.needs_jobs or self.has_job_topics
 
     def mark_sampled(self, offsets: Mapping[int, int]) -> None:
         for partition, offset in offsets.items():

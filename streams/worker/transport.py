@@ -21,12 +21,12 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
 from streams.kafka import internals
+from streams.kafka.offsets import Offsets, OffsetTracker
 from streams.kafka.records import is_transient
 from streams.loop import first_error
 from streams.tasks import cancel_until_done
 from streams.worker.assignment import Assignment
 from streams.worker.backlog import Backlog, Records
-from streams.worker.offsets import Offsets, OffsetTracker
 from streams.worker.partitions import AlignedAssignor, PartitionWatch
 from streams.worker.progress import PartitionProgress
 from streams.worker.state import WorkerState

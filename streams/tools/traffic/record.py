@@ -30,7 +30,7 @@ from streams.wire.envelopes import event_of
 from streams.wire.job_headers import resumed
 from streams.wire.journal import journalled
 
-_PROMPT_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format", "embedding")
+_PROMPT_FIELDS = ("messages", "prompt", "tools", "tool_choice", "response_format", "embedding", "params")
 RecordingLine = dict[str, Any]
 
 

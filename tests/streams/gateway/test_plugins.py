@@ -1,8 +1,8 @@
 import pytest
 
 from harness.builders import document, policy_of
-from streams.gateway.plugins import apply_plugins
 from streams.providers.apis import CHAT, MESSAGES, RESPONSES
+from streams.providers.plugins import apply_plugins
 from tests.gateways import HELLO, plugins
 
 LIMIT, PROMPT = {"request_params": {"max_tokens_limit": 50}}, {"system_prompt": {"system_prompt": "Ours."}}

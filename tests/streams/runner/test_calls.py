@@ -13,10 +13,11 @@ from selector import Completion, Request, Started
 from selector.model.jobs import NeedsJob
 from streams.providers.http import ProviderClient
 from streams.runner import policies
+from streams.runner.admissions import Asker
 from streams.runner.calls import execute
 from streams.runner.context import RunnerContext
-from streams.runner.loopers import Loopers
 from streams.runner.policies import Policies
+from streams.runner.results import ResultJobs
 from streams.runner.selections import Selections
 from streams.wire.job_headers import JobHeader
 from tests.loopers import TOOLS, job_for, member
@@ -247,7 +248,8 @@ def in_runner(decided_by, run_by, step, job_models, work):
 
     async def main():
         async with ProviderClient() as session:
-            context = RunnerContext(None, Policies(run_by.engine.policy), None, session)
+            context = RunnerContext(None, Policies(run_by.engine.policy), None, None, session)
+            context.write = lambda *_: asyncio.sleep(0, 0)  # a looper's steps
             return await work(context, job_header), [
                 context.reports.get_nowait()[1] for _ in range(context.reports.qsize())
             ]
@@ -264,7 +266,7 @@ def ask_helper(decided_by, run_by, **fields):
         run_by,
         "prompt",
         raised.value.job_models,
-        lambda context, job_header: Selections(context, None)._find(request, job_header, 0),
+        lambda context, job_header: Selections(context, None).find(request, job_header, Asker("q", 0, 0, "")),
     )
 
 
@@ -276,14 +278,17 @@ def test_a_helper_that_hangs_is_reported_as_a_timeout(server):
 
 
 def loop(decided_by, run_by, **fields):
-    request, record = Request(request_id="q", prompt="hi", **fields), SimpleNamespace(partition=0)
+    request = Request(request_id="q", prompt="hi", **fields)
+    job = SimpleNamespace(record=SimpleNamespace(partition=0), admitted=lambda: None)
     job_models = decided_by.engine.route(request, decided_by.now)["job"]
     return in_runner(
         decided_by,
         run_by,
         "looper",
         job_models,
-        lambda context, job_header: Loopers(context, None, None, None)._result(request, record, job_header),
+        lambda context, job_header: ResultJobs(context, None, None, None, None)._result(
+            request, job, job_header
+        ),
     )[0]
 
 

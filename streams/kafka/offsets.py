@@ -19,7 +19,7 @@ class OffsetTracker:
     """Owns the offsets that may be committed in one generation of the consumer group, and is the fence.
 
     An offset gets into `committable` only when all that the records below it caused is in Kafka. A commit that the
-    coordinator accepts proves our place in the group for one session timeout from when it was sent. A worker that
+    coordinator accepts proves our place in the group for one session timeout from when it was sent. A process that
     was frozen or cut off for longer writes nothing until it has new proof.
     """
 
@@ -38,7 +38,7 @@ class OffsetTracker:
         self._changed = asyncio.Event()
         self._committing = asyncio.Lock()
         self._in_touch = True
-        self._is_closed = False
+        self.is_closed = False
 
     @property
     def is_confirmed(self) -> bool:
@@ -46,7 +46,7 @@ class OffsetTracker:
 
     async def wait_until_owner(self) -> None:
         """Raises KafkaError once the partitions have been given up, which makes a producer drop its write."""
-        while not self._is_closed:
+        while not self.is_closed:
             if self._clock() < self._owner_until_s:
                 return
             self._changed.clear()
@@ -54,13 +54,13 @@ class OffsetTracker:
         raise KafkaError("The partitions have been revoked.")
 
     def close(self) -> None:
-        self._is_closed, self._owner_until_s, self.committable = True, 0.0, {}
+        self.is_closed, self._owner_until_s, self.committable = True, 0.0, {}
         self._changed.set()
 
     async def commit(self) -> bool:
         """Whether the coordinator accepted it. It commits even when nothing has moved, to renew the fence."""
         async with self._committing:  # so that an older commit cannot land after a newer
-            if self._is_closed or not self.committable or not self.is_member():
+            if self.is_closed or not self.committable or not self.is_member():
                 return False
             sent_s = self._clock()
             try:
@@ -79,7 +79,7 @@ class OffsetTracker:
             if not self._in_touch:
                 log.warning("Kafka takes commits again.")
             self._in_touch = True
-            if self._is_closed or not self.is_member():
+            if self.is_closed or not self.is_member():
                 return False
             self._owner_until_s = sent_s + 0.9 * self._session_s
             self._changed.set()

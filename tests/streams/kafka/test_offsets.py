@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiokafka.errors import CommitFailedError, KafkaConnectionError, KafkaError
 
-from streams.worker.offsets import OffsetTracker
+from streams.kafka.offsets import OffsetTracker
 
 
 async def fence_after(*, takes_s=0, error=None, loses_place=False, later_s=0, closes=False):

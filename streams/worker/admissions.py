@@ -1,0 +1,86 @@
+"""Answers the runners' questions whether a call may be made now. Only a routed call's decision reaches the journal."""
+
+import time
+
+import orjson
+from aiokafka import ConsumerRecord
+
+from selector import Decision, InvalidEvent, Request, Started
+from selector.engine import AlreadyAnswered
+from selector.model.decision import Refusal
+from selector.model.events import REPORTS, REQUESTS, parse_event
+from selector.model.jobs import NeedsJob
+from selector.pipeline.queueing import must_wait
+from streams.kafka.records import ProducerRecord
+from streams.wire.admissions import Admission, Answer
+from streams.wire.envelopes import sent_s_of
+from streams.wire.job_headers import waiting_job_header
+from streams.worker.crash_guard import CRASHED
+from streams.worker.progress import PartitionProgress
+from streams.worker.state import WorkerState
+from streams.worker.write_order import BatchOutput
+
+
+def answer_admission(
+    state: WorkerState,
+    record: ConsumerRecord,
+    admission: Admission,
+    progress: PartitionProgress,
+    now_s: float,
+    output: BatchOutput,
+    has_crashed: bool,
+) -> ProducerRecord | None:
+    """The record for the decisions topic, if there is a new decision."""
+    entry, answer = None, Answer()
+    try:
+        if has_crashed:
+            answer["problem"] = CRASHED
+        elif admission.kind == "call":
+            answer = _admit(state, record, admission, now_s)
+        elif progress.journalled and (value := progress.earlier_answer(record.offset, admission.call_id)):
+            answer["decision"] = orjson.loads(value)
+        elif "decision" in (answer := _route(state, record, admission, now_s)):
+            entry = admission.call_id.encode(), orjson.dumps(answer["decision"]), ()
+    except AlreadyAnswered:
+        return None  # the runner's producer wrote the question twice
+    except InvalidEvent as fault:
+        answer["problem"] = fault.cause
+    except Refusal as refusal:
+        answer["problem"] = refusal.reason
+    except Exception as error:
+        state.dead_letters.add_own_fault(record, error, admission.call_id, output.journal)
+        answer["problem"] = "internal_error"
+    is_granted = _holds_something(answer["decision"]) if "decision" in answer else not answer
+    headers = admission.model_copy(update={"found": None, "is_granted": is_granted}).as_headers()
+    tp = state.settings.cluster.topic("jobs"), record.partition
+    output.jobs.setdefault(tp, []).append((admission.id.encode(), orjson.dumps(answer), headers))
+    return entry
+
+
+def _holds_something(decision: Decision) -> bool:
+    return "lease" in decision or "reserved_cost" in decision.get("job", ())
+
+
+def _admit(state: WorkerState, record: ConsumerRecord, admission: Admission, now_s: float) -> Answer:
+    if not isinstance(event := parse_event(record.value, REPORTS, Started), Started):
+        return {"problem": "invalid_field"}
+    wait_ms = state.engine.admit_call(event, admission.queue, now_s, record.partition)
+    return {"wait_ms": wait_ms} if wait_ms else {}
+
+
+def _route(state: WorkerState, record: ConsumerRecord, admission: Admission, now_s: float) -> Answer:
+    engine, began_s, found = state.engine, time.perf_counter(), admission.found
+    request = parse_event(record.value, REQUESTS, Request)
+    try:
+        decision = engine.decide(
+            request, now_s, record.partition, sent_s_of(record), not found, found, admission.queue
+        )
+    except NeedsJob as needed:
+        job_header = waiting_job_header(record, needed, engine.policy.version)
+        return {"job_header": job_header.model_dump_json(by_alias=True)}
+    if must_wait(decision):
+        return {"wait_ms": decision["retry_after_ms"]}
+    decision["parent_id"] = admission.parent_id
+    decision["source"] = state.sources.stamp(record.partition, record.offset, True)
+    state.counters.add(decision, time.perf_counter() - began_s)
+    return {"decision": decision}

@@ -1,0 +1,197 @@
+"""Calls made for a caller, from request to result, through Kafka and a scripted model server."""
+
+import json
+import signal
+import subprocess
+from collections import Counter
+
+import jsonschema
+import pytest
+
+from harness.builders import calling, document
+from harness.model_server import Say, model_server
+from harness.rig import SELECTOR, Rig, until
+from streams.wire.schemas import json_schema
+
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def policy(server, routes, limits=None, **top):
+    """`routes` has each route's models, in order."""
+    backend = {"name": "only", "base_url": f"{server.base_url}/v1"}
+    models = {
+        name: {"price": 2, "backend_refs": [backend | (limits or {}).get(name, {})]}
+        for names in routes.values()
+        for name in names
+    }
+    config = document(models, **top)
+    config["routing"]["decisions"] = [
+        {"name": name, "modelRefs": [{"model": model} for model in names]} for name, names in routes.items()
+    ]
+    return config
+
+
+def submit(rig, request_id, partition=-1, **fields):
+    rig.send(
+        "requests",
+        {"request_id": request_id, "execute": True, "prompt": request_id} | fields,
+        partition=partition,
+    )
+
+
+def results(rig, *ids):
+    def found():
+        by_id = {each["request_id"]: each for each in rig.read("results", 0)}
+        return [by_id[each] for each in ids] if by_id.keys() >= set(ids) else None
+
+    return until(found, 60)
+
+
+def open_leases(worker):
+    return sum(each["inflight"] for each in worker.status()["models"].values())
+
+
+def start_runner(rig, *options):
+    log = rig.folder / f"runner-{len(rig.runners)}.log"
+    command = [SELECTOR, "jobs", "--config", rig.config, *rig.flags, "--session-timeout", "2", *options]
+    with log.open("wb") as errors:
+        rig.runners.append(runner := subprocess.Popen(command, stderr=errors))
+    until(lambda: "is ready" in log.read_text(), 60)
+    return runner
+
+
+@pytest.fixture(scope="module")
+def served(broker, tmp_path_factory):
+    routes = {
+        "plain": ["a"],
+        "chain": ["down", "b"],
+        "broken": ["dead"],
+        "picky": ["strict", "b"],
+        "throttled": ["busy"],
+        "narrow": ["two"],
+        "slow": ["one"],
+    }
+    limits = {"two": {"max_inflight": 2}, "one": {"rpm": 1}}
+    tenants = [{"name": "poor", "budget": {"amount": 0.0001, "period": "month"}}]
+    with model_server() as server, Rig(broker, tmp_path_factory.mktemp("execute")) as rig:
+        rig.configure(policy(server, routes, limits, tenants=tenants))
+        yield rig, server, rig.start()
+
+
+def test_the_call_is_made_by_a_runner_that_starts_for_it(served):
+    rig, server, worker = served
+    params = {"seed": 7, "stream": True, "model": "other"}
+    decision = rig.ask(route="plain", execute=True, messages=HELLO, max_output_tokens=9, params=params)
+    assert (decision["status"], decision["reason"]) == ("running", "queued")
+    (result,) = results(rig, decision["request_id"])
+    jsonschema.validate(result, json_schema("result"))
+    assert server.calls[-1].body == {"messages": HELLO, "max_completion_tokens": 9, "seed": 7, "model": "a"}
+    assert result["response"]["choices"][0]["message"]["content"] == "a answers"
+    assert (result["version"], result["model"], result["route"], result["cost"]) == (1, "a", "plain", 30e-6)
+    (routed,) = [each for each in rig.read("decisions", 2) if each.get("parent_id") == decision["request_id"]]
+    assert (routed["request_id"], routed["model"]) == (result["calls"][0]["id"], "a")
+    until(lambda: open_leases(worker) == 0)
+
+
+def test_other_apis_take_their_body_from_params(served):
+    rig, server, _ = served
+    for api in ("embeddings", "responses"):
+        submit(rig, api, prompt=None, model="plain", api=api, params={"input": "Hello"})
+    assert [each["status"] for each in results(rig, "embeddings", "responses")] == ["ok", "ok"]
+    assert {"/v1/embeddings", "/v1/responses"} <= {each.path for each in server.calls}
+
+
+def test_each_kind_of_failure_has_its_result(served):
+    rig, server, worker = served
+    server.script |= {
+        "down": 500,
+        "dead": 503,
+        "strict": 400,
+        "busy": [(429, b"{}", {"Retry-After": "1"}), "late"],
+    }
+    for route in ("chain", "broken", "picky", "throttled"):
+        submit(rig, route, route=route)
+    submit(rig, "dear", route="plain", tenant="poor", max_output_tokens=1000)
+    chain, broken, picky, throttled, dear = results(rig, "chain", "broken", "picky", "throttled", "dear")
+    assert (chain["model"], chain["reason"], chain["degraded"]) == ("b", "fallback", True)
+    assert (broken["status"], broken["reason"], len(broken["calls"])) == ("error", "server_error", 1)
+    assert (picky["reason"], picky["error"]) == ("client_error", {"error": {"message": "scripted fault"}})
+    assert [call["status"] for call in throttled["calls"]] == ["rate_limited", "ok"]
+    first, second = [
+        each["time"] for each in rig.read("decisions", 1) if each.get("parent_id") == "throttled"
+    ]
+    assert second - first >= 1
+    assert (dear["reason"], dear["calls"]) == ("tenant_budget", [])
+    until(lambda: open_leases(worker) == 0)
+
+
+def test_work_waits_for_capacity_until_its_deadline(served):
+    rig, server, _ = served
+    server.script["two"], server.peak_inflight = Say("ok", delay_s=0.03), 0
+    for name in (ids := [f"n{n}" for n in range(30)]):
+        submit(rig, name, route="narrow")
+    assert {each["status"] for each in results(rig, *ids)} == {"ok"}
+    assert server.peak_inflight == 2
+    for name in ("first", "second"):
+        submit(rig, name, 0, route="slow", deadline_ms=1500)
+    assert sorted(each["reason"] == "deadline_exceeded" for each in results(rig, "first", "second")) == [
+        False,
+        True,
+    ]
+
+
+def test_a_backlog_holds_up_no_other_tenant(served):
+    rig, server, _ = served
+    server.script["two"] = Say("ok", delay_s=0.01)
+    for name in (ids := [f"b{n}" for n in range(400)]):
+        submit(rig, name, 0, route="narrow", tenant="bulk")
+    submit(rig, "urgent", 0, route="narrow", tenant="other")
+    *backlog, urgent = results(rig, *ids, "urgent")
+    assert sum(each["time"] < urgent["time"] for each in backlog) < 100
+
+
+def test_without_a_runner_it_says_so_and_a_kill_or_a_freeze_costs_only_the_calls_under_way(
+    rig, server, real_kafka
+):
+    server.script["a"] = Say("ok", delay_s=0.1)
+    rig.configure(policy(server, {"r": ["a"]}, {"a": {"max_inflight": 8}}))
+    worker = rig.start("--no-jobs")
+    refusal = rig.ask(execute=True, prompt="Hello")
+    assert (refusal["status"], refusal["reason"]) == ("unavailable", "no_runner")
+    killed, frozen = start_runner(rig), start_runner(rig)
+    for name in (ids := [f"c{n}" for n in range(400)]):
+        submit(rig, name)
+    rig.records("results", 40, settle=False)
+    killed.kill()
+    rig.records("results", 260, settle=False)
+    frozen.send_signal(signal.SIGSTOP)
+    start_runner(rig)
+    rig.records("results", 330, settle=False)
+    frozen.send_signal(signal.SIGCONT)
+    results(rig, *ids)
+    until(lambda: open_leases(worker) == 0)
+    frozen.terminate()
+    frozen.wait(20)
+    assert Counter(each["request_id"] for each in rig.read("results", 400)) == Counter(ids)
+    assert len(server.calls) <= 400 + 2 * 8
+
+
+def test_a_looper_keeps_to_the_limits_and_resumes_from_its_finished_steps(rig, server, real_kafka):
+    server.script |= {"first": Say("unsure", logprobs=[-9.0], delay_s=0.05), "second": "hang"}
+    models = {"first": {"backend_refs": [{"max_inflight": 2}]}, "second": {}}
+    algorithm = {"type": "confidence", "confidence": {"escalation_order": "declared"}}
+    rig.configure(document(models, algorithm, **calling(server.url)))
+    worker = rig.start("--no-jobs")
+    killed = start_runner(rig)
+    for n, name in enumerate(ids := [f"j{n}" for n in range(10)]):
+        submit(rig, name, execute=n > 0)
+    until(lambda: sum(each.body["model"] == "second" for each in server.calls) == 10)
+    killed.kill()
+    until(lambda: open_leases(worker) == 0)
+    server.script["second"] = Say("sure", logprobs=[-0.01])
+    start_runner(rig)
+    for result in results(rig, *ids):
+        assert [call["model"] for call in result["calls"]] == ["first", "second"]
+    assert Counter(each.body["model"] for each in server.calls) == {"first": 10, "second": 20}
+    reported = {json.loads(record.value())["request_id"] for record in rig.records("completions", 1)}
+    assert {call["id"] for result in results(rig, *ids) for call in result["calls"]} <= reported
