@@ -46,6 +46,8 @@ class BaseRanker(ABC, Generic[SettingsT]):
     settings_model: ClassVar[type[Section]] = Section
     default_probe_rate: ClassVar[float] = 0.0
     plans_probes: ClassVar[bool] = False
+    # Whether it estimates how many calls a deployment takes, and so need not sit out a 429 that meant "full".
+    learns_slots: ClassVar[bool] = False
     # Whether its route hashes prompts, and remembers where each went. `algorithm.prefix_cache` sets it.
     follows_prefixes: bool = False
     # Chooses among the winner's deployments by their caches, for an algorithm that cannot.

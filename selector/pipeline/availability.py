@@ -37,6 +37,13 @@ def check_availability(route: Route, pool: Pool, context: RoutingContext) -> Ava
         for deployment in pool.deployments
         if deployment.next_check_s <= now_s and (blocks := blocks_of(deployment, context))
     }
+    if blocked and route.ranker.learns_slots:
+        for deployment in pool.deployments:
+            if (
+                blocked.get(deployment.label, {}).keys() == {"rate_limited"}
+                and deployment.health.has_freed_slot()
+            ):
+                del blocked[deployment.label]
     if any("silent" in blocks for blocks in blocked.values()) and not any(
         deployment.has_been_heard() for deployment in pool.deployments
     ):

@@ -43,13 +43,13 @@ def call_body(request: Request) -> tuple[str, dict[str, Any]]:
     return api, {"messages": messages} | own | body
 
 
-def plain_request(request: Request, policy: Policy) -> Request:
+def plain_request(request: Request, policy: Policy | None) -> Request:
     """It is made from the body, so constraints and budgets see what the provider will. Raises Refusal."""
     api, body = call_body(request)
     fields = request.model_dump(exclude_none=True, exclude=_NOT_ROUTED_BY)
     if "temperature" in body:
         fields["temperature"] = body["temperature"]
-    if request.model and not request.route:
+    if policy and request.model and not request.route:
         fields |= {"model": None} | target_of(request.model, request.tenant, policy)
     try:
         return Request.model_validate(with_defaults(fields_of_body(api, body), fields))

@@ -9,7 +9,7 @@ from selector.model.tenants import Tenant, tenant_of
 from selector.pipeline import fit, protection
 from selector.pipeline.availability import available
 from selector.pipeline.constraints import Constraints, Pool, too_few
-from selector.pipeline.execution import plain_request, queue_of
+from selector.pipeline.execution import plain_request, queue_of, target_of
 from selector.pipeline.factors import factors_of
 from selector.pipeline.job_models import place_named, start_job
 from selector.pipeline.names import fill_model_ids
@@ -63,7 +63,7 @@ class Pipeline:
         tenant = tenant_of(self._tenants, request.tenant) if self._tenants else None
         if request.execute:
             if not request.preview:
-                self._enqueue(request, tenant, decision)
+                self._enqueue(request, tenant, decision, is_recorded=job_output is not None)
                 return None
             request = plain_request(request, self._policy)
         # 1. The route
@@ -155,9 +155,19 @@ class Pipeline:
             self._tenant_limits.reserve(charge, tenant, account, request, decision)
         return lease
 
-    def _enqueue(self, request: Request, tenant: Tenant | None, decision: Decision) -> None:
+    def _enqueue(
+        self, request: Request, tenant: Tenant | None, decision: Decision, is_recorded: bool
+    ) -> None:
         """What can never be served is refused at once. All else is decided when the request's turn comes."""
-        plain = plain_request(request, self._policy)
+        if is_recorded:  # without its prompt, for which the recording has stand-ins
+            target = (
+                target_of(request.model, request.tenant, self._policy)
+                if request.model and not request.route
+                else {}
+            )
+            plain = request.model_copy(update={"model": None} | target if target else {})
+        else:
+            plain = plain_request(request, self._policy)
         route = self._router.find(plain, decision, tenant.restrictions.routes if tenant else None)
         if route.looper and request.api not in (None, "chat"):
             raise Refusal(

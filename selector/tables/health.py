@@ -57,6 +57,8 @@ class Health:
     token_s: float | None = None  # how long one token of output takes
     _error_rate: float = 0.0
     _error_s: float = 0.0
+    _throttled_s: float = -inf
+    _hinted_until_s: float = -inf
 
     def pick(self, now_s: float, extra_s: float, silence_limit_s: float) -> None:
         """`extra_s` is how much longer than the silence limit this call may need."""
@@ -111,6 +113,9 @@ class Health:
         # A burst of refusals inside one cooldown is one event, not many repeats.
         if at_s >= throttle.until_s or not throttle.repeats:
             throttle.repeats += 1
+        self._throttled_s = max(self._throttled_s, at_s)
+        if hint_s is not None:
+            self._hinted_until_s = max(self._hinted_until_s, at_s + min(hint_s, MAX_COOLDOWN_S))
         first_s, longest_s = _BACKOFF_S[status]
         if hint_s is None:
             wait_s = _doubled(first_s, longest_s, throttle.repeats)
@@ -136,6 +141,13 @@ class Health:
         """The recent share of calls that failed. It fades, so that a deployment that lost its traffic is tried again."""
         fade: float = 0.5 ** (max(0.0, now_s - self._error_s) / _ERROR_RATE_HALF_LIFE_S)
         return self._error_rate * fade
+
+    def has_freed_slot(self) -> bool:
+        """A call has ended well since the last 429, and no wait that the provider asked for is still running.
+
+        If that 429 meant only that all slots were taken, there is now room.
+        """
+        return self.succeeded_s > max(self._throttled_s, self._hinted_until_s) and self._throttled_s > -inf
 
     def is_half_open(self, now_s: float) -> bool:
         tripped = self.throttle.repeats or self.outage.repeats

@@ -1,7 +1,9 @@
 """Prints a decision, its attempts and a job's result in words."""
 
+import json
 import textwrap
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -52,9 +54,13 @@ def print_result(result: Mapping[str, Any]) -> None:
     print_table(
         columns, ([f"{cell:,.0f}" if isinstance(cell, float) else cell for cell in row] for row in rows)
     )
-    for choice in result.get("response", {}).get("choices", ()):
-        lines = (choice["message"]["content"] or "").splitlines()
-        click.echo("\n".join(map(printable, [f"{choice['model']}:", *lines, ""])))
+    # The response of a call that was made for the caller is the provider's own, and can have any shape.
+    with suppress(KeyError, TypeError, AttributeError):
+        for choice in result["response"]["choices"]:
+            lines = (choice["message"]["content"] or "").splitlines()
+            click.echo("\n".join(map(printable, [f"{choice.get('model') or result['model']}:", *lines, ""])))
+    if "error" in result:
+        click.echo(printable(json.dumps(result["error"])))
 
 
 def print_attempts(attempts: "list[Attempt]", has_prices: bool) -> None:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     default=None,
     help="Take no lease. Without it, one stays open until a completion or its expiry.",
 )
+@click.option("--execute", is_flag=True, default=None, help="Have the call made, and print its result too.")
 @click.option("--timeout", type=options.Number(0, min_open=True), default=10.0, metavar="SECONDS")
 @click.option("--result-timeout", type=options.Number(0, min_open=True), default=300.0, metavar="SECONDS")
 @click.option("--words", is_flag=True, help="Tell the decision as `explain` does, not as JSON.")
@@ -46,7 +47,7 @@ def route(
 ) -> None:
     """Send one request and print its decision. REQUEST is JSON with any further fields.
 
-    On a looper's route it then waits for the result, and prints that too. Exits with 1 unless all went well.
+    With --execute, or on a looper's route, it then waits for the result, and prints that too. Exits with 1 unless all went well.
     """
     import uuid
 
@@ -162,6 +163,10 @@ def explain(
     if cluster and file is None and decision["status"] == "running":
         if result := run_loop(find_on_topic(cluster, "results", request_id, since)):
             (print_json if as_json else print_result)(result)
+            if "queue" in decision and result["calls"] and not as_json:
+                click.echo(
+                    f"To see why that deployment was chosen, explain {printable(result['calls'][-1]['id'])}."
+                )
         else:
             click.echo("The job has no result yet.", err=True)
 

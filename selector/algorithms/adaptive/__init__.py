@@ -41,6 +41,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
     default_probe_rate = 0.04
     estimator_kind = Forecasts
     plans_probes = True
+    learns_slots = True
     follows_prefixes = True
     compares_telemetry = True
 

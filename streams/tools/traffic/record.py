@@ -7,7 +7,7 @@ lead, and the other two topics are read up to wherever each one points.
 import heapq
 from collections import Counter, deque
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from math import inf
 from typing import Any
 
@@ -16,16 +16,19 @@ from pydantic_core import to_json
 
 from selector import Completion, InvalidEvent, Request
 from selector.model.content import continuation_of, needed_capabilities
+from selector.model.decision import Refusal
 from selector.model.events import REPORTS, REQUESTS
 from selector.model.failures import report_fields
 from selector.model.prefix_hashes import prefix_hashes
 from selector.model.prompt_size import part_sizes
 from selector.model.rate_headers import about_limits
+from selector.pipeline.execution import plain_request
 from selector.signals.library import COMPUTED
 from selector.tables.affinity import HASHED, affinity_key
 from streams.kafka.cluster import Cluster
 from streams.kafka.log_reader import LogReader, partitions_of
 from streams.tools.traffic.recording import RECORDING_VERSION
+from streams.wire.admissions import admission_of
 from streams.wire.envelopes import event_of
 from streams.wire.job_headers import resumed
 from streams.wire.journal import journalled
@@ -113,7 +116,8 @@ class Recorder:
 
     def _request(self, record: ConsumerRecord, decision: RecordingLine | None) -> list[RecordingLine]:
         clock_s, job_header = decision["time"] if decision else None, resumed(record)
-        if job_header and not decision:
+        admission = admission_of(record)
+        if (job_header or admission) and not decision:
             return []  # the line of the request itself stands for it
         try:
             request = event_of(record, REQUESTS, Request)
@@ -126,22 +130,23 @@ class Recorder:
             return [line]
         fields = request.model_dump(exclude_none=True)
         if not self._prompts:
-            fields = {name: value for name, value in fields.items() if name not in _PROMPT_FIELDS} | _derived(
-                request, decision
-            )
+            fields = {name: value for name, value in fields.items() if name not in _PROMPT_FIELDS}
+            fields |= _derived(_as_called(request), decision)
         line = self._line("request", fields, record, clock_s)
         if decision and decision.get("reason") in (
             "reply_topic_not_allowed",
             "job_too_large",
             "looper_refused",
+            "no_runner",
         ):
             line["recorded"]["refused"] = decision["reason"], decision["message"]
-        if decision and "job" in decision and not self._prompts:
+        if decision and decision.get("status") == "running" and not self._prompts:
             line["recorded"]["found"] = {}  # marks that there was a prompt, which the recording leaves out
         if job_header and job_header.output:
             line["time"] = request.time or job_header.sent_s or line["time"]
+        if found := job_header.output if job_header else admission and admission.found:
             hidden = None if self._prompts else {"embedding"}
-            line["recorded"]["found"] = job_header.output.model_dump(exclude_none=True, exclude=hidden)
+            line["recorded"]["found"] = found.model_dump(exclude_none=True, exclude=hidden)
         return [line]
 
     def _report(self, record: ConsumerRecord, clock_s: float | None) -> list[RecordingLine]:
@@ -166,6 +171,13 @@ class Recorder:
             {"clock": clock_s} if clock_s else {}
         )
         return {"type": kind, "time": record.timestamp / 1000, **fields, "recorded": recorded}
+
+
+def _as_called(request: Request) -> Request:
+    """With `execute`, the prompt may be in `params`."""
+    with suppress(Refusal):
+        return plain_request(request, None) if request.execute else request
+    return request
 
 
 def _derived(request: Request, decision: RecordingLine | None) -> RecordingLine:

@@ -13,6 +13,7 @@ from streams.kafka.log_reader import LogReader, partitions_of
 from streams.tools.traffic.record import Cursor, by_time
 from streams.tools.traffic.recording import Entry
 from streams.tools.traffic.table import BadLines
+from streams.wire.admissions import admission_of
 from streams.wire.envelopes import event_of
 from streams.wire.job_headers import resumed
 
@@ -76,8 +77,8 @@ async def from_topic(
         reader = LogReader(consumer)
         offsets = await reader.between(places, since_s, until_s)
         async for record in by_time([Cursor(reader, place, offsets[place]) for place in places]):
-            if resumed(record):
-                continue  # the worker's own copy of a request that waited for a job
+            if resumed(record) or admission_of(record):
+                continue  # a runner's own copy of a request
             try:
                 request = event_of(record, REQUESTS, Request)
             except InvalidEvent as fault:

@@ -162,3 +162,17 @@ def test_a_lease_that_has_ended_is_not_also_counted_as_lost(ending, waited_s):
     for _ in range(3):
         d.ask(model="A")
     assert forecast.ahead(d.engine.tables.models["A"].inflight) == 3
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "hint", "status"),
+    [(ADAPTIVE, {}, "selected"), (ADAPTIVE, {"retry_after_ms": 4000}, "unavailable"), (None, {}, "unavailable")],
+)
+def test_a_429_that_may_mean_full_ends_when_a_slot_is_freed(algorithm, hint, status):
+    d = Driver({"A": {}}, algorithm)
+    running, refused = d.ask(), d.ask()
+    d.end(refused["request_id"], http_status=429, **hint)
+    d.now += 1
+    assert d.ask()["reason"] == "throttled"
+    d.end(running["request_id"], ttft_ms=100)
+    assert d.ask()["status"] == status
