@@ -1,5 +1,6 @@
 """What a request's messages and tools hold, and the capabilities they need."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,22 @@ CAPABILITY_BY_PART = {
     "video": "video",
     "computer_screenshot": "vision",
 }
+_NOT_PROSE = frozenset(
+    {
+        "role",
+        "type",
+        "url",
+        "image_url",
+        "data",
+        "file_data",
+        "signature",
+        "encrypted_content",
+        "thought_signature",
+    }
+)
+_KEYWORD = re.compile(r"[a-z_]{1,40}")
+_BASE64 = re.compile(r"(?:data:[\w/+.;=-]{1,100},)?[A-Za-z0-9+/_=-]{200,}")
+_ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|([nrt"/\\]))')
 MEDIA_CAPABILITIES = frozenset(CAPABILITY_BY_PART.values())
 # Calls that the caller must answer. The provider answers those of its own tools, such as a web search.
 _CALLS = frozenset(
@@ -95,6 +112,53 @@ def request_text(request: Request) -> str | None:
         if message.get("role") == "user":
             return "\n".join(text for kind, text in parts(message) if kind == "text")
     return request.prompt or ("" if request.messages else None)
+
+
+def whole_text(request: Request) -> str | None:
+    """Every text of every turn, tool call, tool result and tool. None when the request came without a conversation.
+
+    It takes all values, so that a format's new field is read too. Only the data of media and of signatures is left out.
+    """
+    if not (request.messages or request.prompt):
+        return None
+    texts: list[str] = []
+    waiting: list[Any] = [request.response_format, request.tools, request.prompt, request.messages]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            texts.append(item)
+        elif isinstance(item, list | tuple):
+            waiting += reversed(item)
+        elif isinstance(item, dict):
+            waiting += reversed(_texts_of_block(item))
+        elif type(item) is int and item > 10**6:  # it may be a card or a phone number in a tool's input
+            texts.append(str(item))
+    return "\n".join(texts)
+
+
+def _texts_of_block(block: dict[str, Any]) -> list[Any]:
+    values = []
+    for key, value in block.items():
+        if not isinstance(value, str):
+            values.append(value)
+        elif key in ("arguments", "content", "output") and "\\" in value and value.lstrip()[:1] in ("{", "["):
+            values.append(_ESCAPE.sub(_unescaped, value))
+        elif not (key in _NOT_PROSE and _is_encoded(key, value, block)):
+            values.append(value)
+    return values
+
+
+def _is_encoded(key: str, value: str, block: dict[str, Any]) -> bool:
+    if key in ("role", "type"):
+        return _KEYWORD.fullmatch(value) is not None
+    return block.get("type") != "text" and _BASE64.fullmatch(value) is not None
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """Half of a surrogate pair cannot be encoded, and belongs to no name or number."""
+    if escape[1]:
+        return " " if 0xD800 <= (code := int(escape[1], 16)) < 0xE000 else chr(code)
+    return "\n" if escape[2] in "nrt" else escape[2]
 
 
 def tool_calls(message: dict[str, Any]) -> list[Any]:

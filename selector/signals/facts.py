@@ -36,14 +36,16 @@ class Reading(NamedTuple):
     confidence: float
     value: float | None = None
     known: bool = True
+    types: tuple[str, ...] = ()  # of the personal data that was found
 
     def report(self) -> bool | dict[str, Any]:
         """In the form that a request's `signals` takes."""
-        if self.value is None and self.confidence == self.matched:
+        if self.value is None and self.confidence == self.matched and not self.types:
             return self.matched
-        return {"matched": self.matched, "confidence": self.confidence} | (
-            {} if self.value is None else {"value": self.value}
-        )
+        report: dict[str, Any] = {"matched": self.matched, "confidence": self.confidence}
+        if self.value is not None:
+            report["value"] = self.value
+        return report | {"types": list(self.types)} if self.types else report
 
 
 YES, NO, UNKNOWN = Reading(True, 1.0), Reading(False, 0.0), Reading(False, 0.0, known=False)

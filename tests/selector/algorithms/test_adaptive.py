@@ -166,7 +166,11 @@ def test_a_lease_that_has_ended_is_not_also_counted_as_lost(ending, waited_s):
 
 @pytest.mark.parametrize(
     ("algorithm", "hint", "status"),
-    [(ADAPTIVE, {}, "selected"), (ADAPTIVE, {"retry_after_ms": 4000}, "unavailable"), (None, {}, "unavailable")],
+    [
+        (ADAPTIVE, {}, "selected"),
+        (ADAPTIVE, {"retry_after_ms": 4000}, "unavailable"),
+        (None, {}, "unavailable"),
+    ],
 )
 def test_a_429_that_may_mean_full_ends_when_a_slot_is_freed(algorithm, hint, status):
     d = Driver({"A": {}}, algorithm)
