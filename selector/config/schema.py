@@ -267,6 +267,7 @@ class Global(Section):
     is_open = True
     router: RouterKeys = RouterKeys()
     integrations: Annotated[Integrations, or_else(Integrations()), OPTIONAL_PART] = Integrations()
+    model_catalog: Annotated[Any, OPTIONAL_PART] = None  # the learned signals type the parts that they read
 
 
 class Telemetry(Section):
