@@ -11,8 +11,8 @@ import orjson
 from benchmarks.embeddings import embeddings, encoder
 from harness.builders import Driver, public_data
 from selector import Request, parse_event
-from selector.algorithms.binding import Resources
 from selector.model.events import REQUESTS
+from selector.model.resources import Resources
 from selector.trained import Artifact
 from selector.trained.arrays import unit_length
 from selector.trained.format import write_artifact

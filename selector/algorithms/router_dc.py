@@ -7,10 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from selector.algorithms.base import BaseRanker, Ranking
-from selector.algorithms.binding import DEFAULT_ENCODER, BindContext, ResourceMissing
+from selector.algorithms.binding import BindContext
 from selector.algorithms.context import LiveCandidate, RoutingContext
 from selector.algorithms.embeddings import NoEmbedding, embedding_of
 from selector.algorithms.rankings import alone, by_score, fallback
+from selector.model.resources import DEFAULT_ENCODER, ResourceMissing
 from selector.model.specs import Model
 from selector.schema.section import Fraction, Section
 

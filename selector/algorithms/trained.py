@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import Field
 
 from selector.algorithms.base import BaseRanker, Ranking
-from selector.algorithms.binding import BindContext, ResourceMissing
+from selector.algorithms.binding import BindContext
 from selector.algorithms.context import LiveCandidate, RoutingContext
 from selector.algorithms.embeddings import NoEmbedding, embedding_of
 from selector.algorithms.rankings import alone, by_score, fallback
+from selector.model.resources import ResourceMissing
 from selector.model.specs import Candidate
 from selector.schema.section import NonNegative, Section
 from selector.signals.facts import Facts

@@ -6,13 +6,14 @@ from typing import Any
 
 from selector.algorithms import ALGORITHMS, RETIRED
 from selector.algorithms.base import Ranker
-from selector.algorithms.binding import BindContext, Resources
+from selector.algorithms.binding import BindContext
 from selector.algorithms.static import Static
 from selector.config.dialect import block_of, blocks_of
 from selector.config.schema import Algorithm
 from selector.config.shared import SharedBlocks
 from selector.loopers import LOOPERS
 from selector.loopers.base import Looper
+from selector.model.resources import Resources
 from selector.model.specs import Candidate, Model
 from selector.schema.diagnostics import Diagnostics, suggest
 from selector.schema.section import KeyPath, Section

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 
-from selector.algorithms.binding import Resources
 from selector.config import lints
 from selector.config.access import AccessReader
 from selector.config.algorithms import AlgorithmBuilder, drop_stray_blocks
@@ -19,6 +18,7 @@ from selector.config.schema import Document, Profile
 from selector.config.shared import SharedBlocks
 from selector.config.tenants import compile_tenants
 from selector.config.upstreams import share_limits
+from selector.model.resources import Resources
 from selector.model.specs import Requirements, TelemetrySettings
 from selector.model.wildcards import by_specificity
 from selector.policy import Policy, Recipe, Route

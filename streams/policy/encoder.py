@@ -12,9 +12,10 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from selector.algorithms.binding import DEFAULT_ENCODER as DEFAULT_ENCODER
 from selector.model.bounded import BoundedDict
+from selector.model.resources import DEFAULT_ENCODER as DEFAULT_ENCODER
 from selector.trained.arrays import unit_length
+from streams.policy.windows import windows
 
 CACHE_ENTRIES = 10_000
 _MODEL_FILES = ("onnx/model.onnx", "model.onnx")
@@ -50,8 +51,8 @@ class Encoder:
             with model.open("rb") as file:
                 self.digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
             self._session = _session(model)
-            self._tokenizer, max_tokens = _tokenizer(tokenizer)
-            self._max_characters = max_tokens * _CHARACTERS_PER_TOKEN
+            self._tokenizer, self._max_tokens = _tokenizer(tokenizer)
+            self._max_characters = self._max_tokens * _CHARACTERS_PER_TOKEN
             self.dimension = int(self._run(self._tokenizer.encode_batch(["a"])).shape[1])
         except Exception as error:  # neither library has a narrower base class
             raise EncoderUnavailable(
@@ -70,6 +71,12 @@ class Encoder:
             for key, row in found.items():
                 self._cache.put_last(key, row)
         return np.array([found[key] for key in keys], np.float32).reshape(len(keys), self.dimension)
+
+    def windows(self, text: str) -> list[str]:
+        return windows(text, self._count_tokens, self._max_tokens, self._max_characters)
+
+    def _count_tokens(self, text: str) -> int:
+        return len(self._tokenizer.encode_batch([text])[0].ids)
 
     def _embed(self, texts: list[str]) -> list[NDArray[np.float32]]:
         encodings = self._tokenizer.encode_batch(texts)

@@ -9,9 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from selector import ConfigError, Policy, load_catalog, load_policy
-from selector.algorithms.binding import ResourceMissing, Resources, TextEncoder
 from selector.config.catalog import Catalog
 from selector.config.document import MAX_BYTES
+from selector.model.resources import ResourceMissing, Resources, TextEncoder
 from streams.errors import BadInput
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from selector.algorithms.binding import Resources
+from selector.model.resources import Resources
 
 _MAX_TEXTS = 32
 

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from selector import Decision, InvalidEvent, Policy, Request
-from selector.algorithms.binding import Resources
 from selector.analysis.comparison import Comparison
 from selector.analysis.recorded_signals import lacking, translated
 from selector.analysis.shadow import CHOICE
 from selector.model.content import request_text
 from selector.model.jobs import JobOutput, NeedsJob
+from selector.model.resources import Resources
 from selector.signals.library import READ_CONTENT
 from streams.tools.replayed_workers import ReplayedWorker, ReplayedWorkers
 from streams.tools.traffic.recording import Entry, EventFile, Place

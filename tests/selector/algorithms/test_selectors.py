@@ -10,8 +10,8 @@ from pytest import approx
 
 from harness.builders import Driver, calling, document, policy_of
 from selector import ConfigError, Request
-from selector.algorithms.binding import ResourceMissing, Resources
 from selector.model.jobs import JobOutput, NeedsJob
+from selector.model.resources import ResourceMissing, Resources
 
 PAIR = {"A": {"quality_score": 0.9, "price": 2}, "B": {"quality_score": 0.6, "price": 0}}
 DESCRIBED = {"A": {"description": "east"}, "B": {"description": "north"}}
