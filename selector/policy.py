@@ -20,7 +20,9 @@ from selector.model.specs import (
     TelemetrySettings,
 )
 from selector.model.tenants import Tenant
+from selector.signals.guards import Guard
 from selector.signals.keyword_index import KeywordIndex
+from selector.signals.learned import LearnedSignals
 from selector.signals.rules import Condition
 from selector.tables.state import TableLayout
 
@@ -77,6 +79,9 @@ class Recipe:
     has_tiers: bool
     # Once a route matches, those of lower priority need not be tested.
     priority_decides: bool
+    learned: LearnedSignals | None = None  # set if a rule or a guard reads a learned signal
+    # The types of the learned signals that the composers of complexity rules read.
+    composer_kinds: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -101,6 +106,8 @@ class Policy:
     patterns: tuple[str, ...] = ()
 
     needs_jobs: bool = False
+    guards: tuple[Guard, ...] = ()
+    computes_signals: bool = False  # whether a job could compute some signal that a rule or a guard reads
     tenants: Mapping[str, Tenant] = field(default_factory=dict, repr=False)
     # Whose counts the deployments' limits are held against. None if no deployment has a limit.
     limits_scope: Literal["worker", "cluster"] | None = None

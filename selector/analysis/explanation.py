@@ -82,6 +82,16 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
         yield "Job", f"It may call {', '.join(choices)}."
     if "retry_after_ms" in decision:
         yield "Retry", f"Ask again in {decision['retry_after_ms']:,} ms, with a new id."
+    if guards := decision.get("guards"):
+        results = guards.get("signals", {}).values()
+        types = sorted({name for each in results if isinstance(each, dict) for name in each.get("types", ())})
+        unsure = guards.get("matched_as_unknown", ())
+        names = [f"{name} (its signal is unknown)" if name in unsure else name for name in guards["matched"]]
+        yield (
+            "Guards",
+            (f"Matched: {', '.join(names)}." if names else "None matched.")
+            + (f" Found: {', '.join(types)}." if types else ""),
+        )
     if "algorithm" in decision:
         matched = [
             key

@@ -12,10 +12,12 @@ from selector.config.catalog import Catalog, enrich
 from selector.config.dialect import modernise
 from selector.config.document import read_yaml
 from selector.config.embedded import POLICY_KEYS, PROXY_KEYS
+from selector.config.guards import compile_guards
 from selector.config.models import Declared, compile_models
 from selector.config.routes import RouteCompiler
 from selector.config.schema import Document, Profile
 from selector.config.shared import SharedBlocks
+from selector.config.signals import SignalModels, signal_library
 from selector.config.tenants import compile_tenants
 from selector.config.upstreams import share_limits
 from selector.model.resources import Resources
@@ -88,7 +90,20 @@ def _compile(
             diagnostics.fault(("recipes", position, "name"), f"{entry.name} is taken")
         profiles[entry.name] = entry.routing, ("recipes", position, "routing")
     strategy = document.global_.router.strategy
-    recipes = {name: _recipe(name, *profile, strategy, compiler) for name, profile in profiles.items()}
+    libraries = {
+        name: signal_library(profile, path, diagnostics) for name, (profile, path) in profiles.items()
+    }
+    guards = compile_guards(document.guards, libraries["default"], builder.models, diagnostics)
+    signal_models = SignalModels(document.global_, resources, diagnostics)
+    recipes = {
+        name: signal_models.add_to(
+            _recipe(name, *profile, strategy, compiler, libraries[name]),
+            libraries[name],
+            *profile,
+            guards if name == "default" else (),
+        )
+        for name, profile in profiles.items()
+    }
     shared.list_unread()
     lints.warn_of_routes([(recipes[name], *profile) for name, profile in profiles.items()], diagnostics)
     if not models and not diagnostics.faults and not any(recipe.routes for recipe in recipes.values()):
@@ -117,6 +132,8 @@ def _compile(
         unused=tuple(sorted(diagnostics.unused)),
         looper_integration=(integration := shared.looper_if_read()),
         needs_jobs=any(route.needs_jobs for each in recipes.values() for route in each.routes.values()),
+        guards=guards,
+        computes_signals=any(each.learned and each.learned.computable for each in recipes.values()),
         aliases=_aliases(integration.aliases() if integration else {}, recipes["default"]),
         route_names=route_names,
         patterns=by_specificity(route_names),
@@ -141,10 +158,11 @@ def _requirements(profile: Profile) -> Requirements:
     return Requirements(strict.capabilities is not None, strict.context is not None)
 
 
-def _recipe(name: str, profile: Profile, path: KeyPath, strategy: str, shared: RouteCompiler) -> Recipe:
+def _recipe(
+    name: str, profile: Profile, path: KeyPath, strategy: str, shared: RouteCompiler, library: SignalLibrary
+) -> Recipe:
     diagnostics, default_model = shared.diagnostics, shared.defaults.model
     compiler = replace(shared, recipe=name, requirements=_requirements(profile))
-    library = SignalLibrary(profile.signals, profile.projections, path, diagnostics)
     diagnostics.unique((*path, "decisions"), (entry.name for entry in profile.decisions))
     scores = {
         domain.name: {each.model: each.score for each in domain.model_scores}
@@ -245,6 +263,8 @@ def _fingerprint(document: Document, recipes: Mapping[str, Recipe], shared: Shar
             each.model_dump(mode="json", exclude_defaults=True) for each in shared.typed.values()
         ]
         effective["read"] = [_what_it_reads(route) for route in routes]
+    if learned := [each.learned.identity for each in recipes.values() if each.learned]:
+        effective["learned"] = learned
     plugins = [_plugins_text(route) for route in routes if route.edits or route.fixed_response]
     return sha256(
         json.dumps([effective, plugins] if plugins else effective, sort_keys=True).encode()

@@ -23,6 +23,7 @@ from selector.schema.section import (
     or_else,
     upper,
 )
+from selector.signals.guards import GuardEntry
 from selector.signals.schema import Projections, Rule, Signals
 
 MAX_TIERS = 16
@@ -312,6 +313,7 @@ class Document(Section):
     telemetry: Telemetry = Telemetry()
     limits: Limits = Limits()
     tenants: list[TenantEntry] = Field(default_factory=list)
+    guards: list[GuardEntry] = Field(default_factory=list, max_length=256)
 
     def route_entries(self) -> list[RouteEntry]:
         return [

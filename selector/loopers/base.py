@@ -187,6 +187,11 @@ class BaseLooper(ABC, Generic[SettingsT]):
         """Whether a run can succeed with these named models absent, and these candidates at hand."""
         return not absent
 
+    @property
+    def has_verifier(self) -> bool:
+        """Whether it sends text to a service that is no deployment."""
+        return False
+
     def refusal(self, request: Request) -> str | None:
         """Why this request cannot run."""
         if not request.messages and not request.prompt:

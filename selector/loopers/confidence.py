@@ -80,6 +80,10 @@ class Confidence(BaseLooper[ConfidenceSettings]):
         if settings.json_schema is not None and (fault := schemas.fault_in(settings.json_schema)):
             yield ("json_schema",), fault
 
+    @property
+    def has_verifier(self) -> bool:
+        return self.settings.confidence_method == "automix_entailment"
+
     def refusal(self, request: Request) -> str | None:
         settings, schema = self.settings, self._schema(request)
         method, region = settings.confidence_method, (request.region or "").casefold()

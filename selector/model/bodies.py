@@ -46,6 +46,12 @@ def fields_of_body(api: str, body: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def embedded_text(body: Mapping[str, Any]) -> str | None:
+    """For the guards. None if any input is given as tokens, which they cannot read."""
+    inputs: list[Any] = given if isinstance(given := body.get("input"), list) else [given]
+    return "\n".join(inputs) if all(isinstance(each, str) for each in inputs) else None
+
+
 def _embedding_size(given: Any) -> Size:
     """A batch is billed whole, but a model's window need hold only the longest of its inputs."""
     is_batch = isinstance(given, list) and given and not isinstance(given[0], int)

@@ -113,6 +113,13 @@ class Telemetry(TypedDict, total=False):
     tenant_limits: Literal["cluster", "own_share"]
 
 
+class GuardReport(TypedDict, total=False):
+    matched: Required[list[str]]
+    matched_as_unknown: list[str]
+    signals: dict[str, bool | dict[str, Any]]
+    unknown_signals: list[str]
+
+
 class RankingEvidence(TypedDict, total=False):
     """The fields of a decision that an algorithm may fill in."""
 
@@ -136,6 +143,7 @@ class Decision(Choice, total=False):
     telemetry: Required[Telemetry]
     tenant: str
     budget_left: float
+    guards: GuardReport
     recipe: str
     route: str
     signals: dict[str, bool | dict[str, Any]]

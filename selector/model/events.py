@@ -134,6 +134,7 @@ _PrefixHashes = Annotated[
     | Annotated[Items[_Hash], Field(max_length=MAX_PREFIX_HASHES)],
     Field(union_mode="left_to_right"),
 ]
+SignalResults = Annotated[dict[str, Any], Field(max_length=4096), AfterValidator(_check_signals), _MENDED]
 _REQUEST_ID = AliasChoices(*usual_spellings("request_id"))
 Attempt = Annotated[int, Field(ge=0, le=MAX_ATTEMPT)]
 
@@ -186,9 +187,9 @@ class Request(_Event):
     user_groups: Names | None = None
     tool_choice: Annotated[str | dict[str, Any], _MENDED] | None = Field(None, repr=False)
     metadata: _Object | None = Field(None, repr=False)
-    signals: (
-        Annotated[dict[str, Any], Field(max_length=4096), AfterValidator(_check_signals), _MENDED] | None
-    ) = None
+    signals: SignalResults | None = None
+    # The guards' signals, for a prompt that was read elsewhere.
+    guard_signals: Annotated[SignalResults | None, _OR_ABSENT] = None
     # Checked by the routes that read them. To all others they are as harmless as any unknown field.
     embedding: Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": "number"}})] = Field(
         None, repr=False

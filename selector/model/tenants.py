@@ -1,7 +1,7 @@
 """What a policy says about its tenants, as frozen values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from selector.model.money import Period
 
@@ -10,16 +10,37 @@ EVERY_OTHER = "*"
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Restrictions:
-    """A tenant's hard constraints. Tenants with the same ones share one object, and so one cached pool."""
+    """The hard constraints of a tenant and of the guards that matched. Equal ones share an object, and so a cached pool."""
 
     regions: frozenset[str] | None = None  # in lower case
     routes: frozenset[str] | None = None
     data_class: str | None = None
     needs_price: bool = False
+    guards_classes: frozenset[str] = frozenset()
+    providers: frozenset[str] | None = None  # in lower case
+
+    @property
+    def data_classes(self) -> tuple[str | None, ...]:
+        """A model must take them all."""
+        return self.data_class, *sorted(self.guards_classes)
+
+    def narrowed(self, data_class: str | None, region: str | None, provider: str | None) -> "Restrictions":
+        return replace(
+            self,
+            regions=_only(self.regions, region),
+            providers=_only(self.providers, provider),
+            guards_classes=self.guards_classes | {data_class} if data_class else self.guards_classes,
+        )
 
     def allows(self, region: str | None) -> bool:
         """A place whose region is unknown is in none of the tenant's."""
         return self.regions is None or (region or "").lower() in self.regions
+
+
+def _only(allowed: frozenset[str] | None, name: str | None) -> frozenset[str] | None:
+    if name is None:
+        return allowed
+    return frozenset([name]) if allowed is None else allowed & {name}
 
 
 @dataclass(frozen=True, slots=True)

@@ -180,7 +180,10 @@ def _model_faults(candidate: Candidate, route: Route, needs: Needs) -> Iterator[
 
 
 def _deployment_faults(spec: Deployment, label: str, needs: Needs) -> Iterator[str]:
-    if _differs(needs.provider, spec.provider):
+    providers = needs.restrictions.providers if needs.restrictions else None
+    if _differs(needs.provider, spec.provider) or (
+        providers is not None and (spec.provider or "").lower() not in providers
+    ):
         yield "provider"
     if _differs(needs.region, spec.region) or (
         needs.restrictions and not needs.restrictions.allows(spec.region)
@@ -203,8 +206,8 @@ def _backend_names(spec: Deployment, label: str) -> tuple[str, ...]:
 def _admission_faults(spec: Model | Deployment, needs: Needs) -> Iterator[str]:
     if not admits_tenant(spec.tenants, needs.tenant):
         yield "tenant"
-    tenants_class = needs.restrictions.data_class if needs.restrictions else None
-    if not all(admits_data_class(spec.data_classes, each) for each in (needs.data_class, tenants_class)):
+    classes = needs.restrictions.data_classes if needs.restrictions else ()
+    if not all(admits_data_class(spec.data_classes, each) for each in (needs.data_class, *classes)):
         yield "data_class"
 
 

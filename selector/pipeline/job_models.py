@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from selector.algorithms.context import LiveCandidate, RoutingContext
 from selector.loopers.base import Looper
@@ -12,6 +12,7 @@ from selector.model.events import Request
 from selector.model.tenants import Restrictions, tenant_of
 from selector.pipeline.availability import check_availability, retry_after_ms
 from selector.pipeline.constraints import Constraints
+from selector.pipeline.guards import apply_guards
 from selector.pipeline.placement import place
 from selector.pipeline.routing import context_for
 from selector.policy import Policy, Route
@@ -67,6 +68,11 @@ def _context_of_named(route: Route, context: RoutingContext) -> RoutingContext:
 def still_allows(policy: Policy, route: Route, request: Request, job_models: JobModels) -> bool:
     """Whether the models that another policy chose for a job pass this one's hard constraints. The request is as edited."""
     restrictions = tenant.restrictions if (tenant := tenant_of(policy.tenants, request.tenant)) else None
+    try:
+        if policy.guards:  # with no job to compute them, their learned signals are unknown
+            restrictions = apply_guards(policy, request, restrictions, cast(Decision, {}))
+    except Refusal:
+        return False
     if route.cannot_run or _refusal(route, request, restrictions):
         return False
     if restrictions and restrictions.routes is not None and route.name not in restrictions.routes:
@@ -94,12 +100,16 @@ def _refusal(route: Route, request: Request, restrictions: Restrictions | None) 
         return None
     if (problem := route.looper.refusal(request)) or restrictions is None:
         return problem
-    as_tenants = (
-        request.model_copy(update={"region": region, "data_class": restrictions.data_class})
-        for region in restrictions.regions or [None]
-    )
-    problems = [route.looper.refusal(each) for each in as_tenants]
-    return problems[0] if all(problems) else None
+    if restrictions.providers is not None and route.looper.has_verifier:
+        return "The route's verifier is not known to belong to the provider that a guard requires."
+    for data_class in restrictions.data_classes:
+        problems = [
+            route.looper.refusal(request.model_copy(update={"region": region, "data_class": data_class}))
+            for region in restrictions.regions or [None]
+        ]
+        if all(problems):
+            return problems[0]
+    return None
 
 
 def start_job(

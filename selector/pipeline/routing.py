@@ -8,11 +8,14 @@ from selector.algorithms.context import RoutingContext
 from selector.model.content import capability
 from selector.model.decision import Decision, Refusal
 from selector.model.events import Request
+from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.prefix_hashes import prefix_hashes
 from selector.model.prompt_size import estimated_size, part_sizes
 from selector.model.size import NO_SIZE, total
 from selector.model.specs import Edits
+from selector.model.tenants import Restrictions
 from selector.model.text_size import text_size
+from selector.pipeline.guards import apply_guards
 from selector.pipeline.names import route_by_name
 from selector.policy import Policy, Recipe, Route
 from selector.signals.facts import Facts
@@ -32,7 +35,36 @@ class Router:
         self._pinned = cache(self._pin)
         self._models_of = cache(self._listed_models)
 
-    def find(self, request: Request, decision: Decision, allowed: frozenset[str] | None) -> Route:
+    def guard_and_find(
+        self,
+        request: Request,
+        decision: Decision,
+        restrictions: Restrictions | None,
+        found: JobOutput | None,
+        can_wait: bool,
+    ) -> tuple[Route, Restrictions | None]:
+        """With `can_wait` it raises NeedsJob, once, for all the signals that guards and rules depend on."""
+        allowed = restrictions.routes if restrictions else None
+        can_wait = can_wait and found is None
+        if self._policy.guards:
+            try:
+                restrictions = apply_guards(self._policy, request, restrictions, decision, found, can_wait)
+            except NeedsJob as needed:
+                try:
+                    self.find(request, decision, allowed, None, can_wait)
+                except NeedsJob as more:
+                    needed.kinds, needed.recipe = more.kinds, more.recipe
+                raise
+        return self.find(request, decision, allowed, found, can_wait), restrictions
+
+    def find(
+        self,
+        request: Request,
+        decision: Decision,
+        allowed: frozenset[str] | None,
+        found: JobOutput | None = None,
+        can_wait: bool = False,
+    ) -> Route:
         """`allowed` names the routes of the request's tenant, if it has a list."""
         policy, model, route = self._policy, request.model, None
         if policy.route_names and (route := route_by_name(policy, request)):
@@ -57,7 +89,7 @@ class Router:
         elif recipe.name != "default":
             decision["recipe"] = recipe.name
         if route is None and recipe is not None:
-            route = _match(recipe, request, decision, allowed)
+            route = _match(recipe, request, decision, allowed, found, can_wait)
             if route is None and allowed is not None:
                 raise Refusal("unavailable", "tenant_route", "None of the tenant's routes matches.")
             route = route or recipe.default_route
@@ -95,12 +127,17 @@ class Router:
 
 
 def _match(
-    recipe: Recipe, request: Request, decision: Decision, allowed: frozenset[str] | None
+    recipe: Recipe,
+    request: Request,
+    decision: Decision,
+    allowed: frozenset[str] | None,
+    found: JobOutput | None,
+    can_wait: bool,
 ) -> Route | None:
-    facts = Facts(request, recipe.thresholds)
+    facts = Facts(request, recipe.thresholds, recipe.learned, found.signals if found else None)
     unread: set[str] = set()
     try:
-        return _best(recipe, facts, unread, allowed)
+        return _best(recipe, facts, unread, allowed, can_wait)
     finally:
         if facts.readings:
             _list_signals(facts, unread, decision)
@@ -138,14 +175,16 @@ def _keywords_found(recipe: Recipe, facts: Facts) -> set[str] | None:
     return set(recipe.keyword_index.found(facts))
 
 
-def _best(recipe: Recipe, facts: Facts, unread: set[str], allowed: frozenset[str] | None) -> Route | None:
+def _best(
+    recipe: Recipe, facts: Facts, unread: set[str], allowed: frozenset[str] | None, can_wait: bool
+) -> Route | None:
     """The routes come by falling priority, and then by name.
 
     Once the decision has too many signals to list its misses, a route whose keywords are absent is passed over.
     Its signals are added to `unread`.
     """
     matches: list[tuple[Route, float]] = []
-    found, is_long = None, False
+    found, is_long, wanted = None, False, set[str]()
     for route in recipe.routes.values():
         if matches and recipe.priority_decides and route.priority < matches[0][0].priority:
             break
@@ -162,6 +201,11 @@ def _best(recipe: Recipe, facts: Facts, unread: set[str], allowed: frozenset[str
                 unread |= condition.keywords
                 continue
         confidence = condition.test(facts) if condition else 0.0
+        if can_wait and condition and condition.needs and (kinds := facts.pending(condition.needs)):
+            sure = condition.sure_test(facts)
+            if sure is None or (sure != MISS and (recipe.by_confidence or recipe.has_tiers)):
+                wanted |= kinds
+                continue
         if confidence is None and condition:
             if condition.on_unknown == "fail_request":
                 message = f"The route {route.name} needs a signal that is unknown, and its on_unknown is fail_request."
@@ -169,6 +213,12 @@ def _best(recipe: Recipe, facts: Facts, unread: set[str], allowed: frozenset[str
             confidence = 0.0 if condition.on_unknown == "match" else MISS
         if confidence is not None and confidence != MISS:
             matches.append((route, confidence))
+    if wanted:
+        needed = NeedsJob(
+            "signals", kinds=wanted | recipe.composer_kinds if "complexity" in wanted else wanted
+        )
+        needed.recipe = recipe.name
+        raise needed
     if recipe.by_confidence or any(route.tier for route, _ in matches):
         matches.sort(key=lambda match: (match[0].tier, -match[1], -match[0].priority))
     else:

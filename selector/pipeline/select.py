@@ -1,9 +1,11 @@
 """One request's way through the stages, from its route to its lease."""
 
+from contextlib import suppress
+
 from selector.algorithms.context import Endpoint, RoutingContext
 from selector.model.decision import CODES, CacheReport, Decision, Refusal
 from selector.model.events import Request
-from selector.model.jobs import JobOutput
+from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.specs import Edits
 from selector.model.tenants import Tenant, tenant_of
 from selector.pipeline import fit, protection
@@ -37,6 +39,7 @@ class Pipeline:
         self._tenants = policy.tenants
         self._tenant_limits = TenantLimits(policy, tables.ledger)
         self._router = Router(policy)
+        self._reads_text = bool(policy.guards) or policy.computes_signals
         self._constraints = Constraints(policy, tables)
         self.probers = {route: Prober(route) for route in policy.all_routes() if route.probe_rate}
 
@@ -67,7 +70,15 @@ class Pipeline:
                 return None
             request = plain_request(request, self._policy)
         # 1. The route
-        route = self._router.find(request, decision, tenant.restrictions.routes if tenant else None)
+        restrictions = tenant.restrictions if tenant else None
+        if self._reads_text:
+            route, restrictions = self._router.guard_and_find(
+                request, decision, restrictions, job_output, can_wait
+            )
+        else:
+            route = self._router.find(request, decision, restrictions.routes if restrictions else None)
+        if job_output and job_output.has_only_signals:
+            job_output = None
         if route.fixed_response is not None:
             _respond(route.fixed_response, decision)
             return None
@@ -75,8 +86,7 @@ class Pipeline:
             route, _edit(request, route.edits, decision) if route.edits else request, self._tables, self._seed
         )
         context.can_wait, context.job_output, context.queue = can_wait, job_output, queue
-        if tenant:
-            context.restrictions = tenant.restrictions
+        context.restrictions = restrictions
         if route.when_too_long:  # 2. Hard constraints
             route, pool = self._constrain_by_size(route, route.when_too_long, context, decision)
         else:
@@ -168,8 +178,18 @@ class Pipeline:
             plain = request.model_copy(update={"model": None} | target if target else {})
         else:
             plain = plain_request(request, self._policy)
-        route = self._router.find(plain, decision, tenant.restrictions.routes if tenant else None)
-        if route.looper and request.api not in (None, "chat"):
+        with suppress(NeedsJob):  # its route then depends on signals, which are computed at its turn
+            self._check_servable(plain, request.api, tenant, decision)
+        self._require_runner()
+        decision["status"], decision["code"], decision["reason"] = "running", CODES["running"], "queued"
+        decision["message"] = "The call is made when there is capacity, and its result follows separately."
+        decision["queue"] = queue_of(request, decision)
+
+    def _check_servable(self, plain: Request, api: object, tenant: Tenant | None, decision: Decision) -> None:
+        route, restrictions = self._router.guard_and_find(
+            plain, decision, tenant.restrictions if tenant else None, None, True
+        )
+        if route.looper and api not in (None, "chat"):
             raise Refusal(
                 "invalid", "looper_refused", "This route runs a looper, which speaks only chat completions."
             )
@@ -177,15 +197,11 @@ class Pipeline:
             context = context_for(
                 route, edited(plain, route.edits) if route.edits else plain, self._tables, self._seed
             )
-            context.restrictions = tenant.restrictions if tenant else None
+            context.restrictions = restrictions
             if route.when_too_long:
                 self._constrain_by_size(route, route.when_too_long, context, decision)
             else:
                 self._constrain(route, context, decision)
-        self._require_runner()
-        decision["status"], decision["code"], decision["reason"] = "running", CODES["running"], "queued"
-        decision["message"] = "The call is made when there is capacity, and its result follows separately."
-        decision["queue"] = queue_of(request, decision)
 
     def _require_runner(self) -> None:
         if problem := self._tables.runner_problem:

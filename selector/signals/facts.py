@@ -1,11 +1,11 @@
 """One request as the signals see it. Nothing is worked out until a rule asks, and then only once."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from selector.model.content import request_text
+from selector.model.content import request_text, whole_text
 from selector.model.events import Request
 from selector.model.prompt_size import likely_input_tokens
 from selector.signals.budget import SURE_BYTES, Budget
@@ -13,6 +13,10 @@ from selector.signals.budget import SURE_BYTES, Budget
 # Edit distances and n-grams cost far more than a pattern does, so they see only the start of a long text.
 MAX_WORDS = 4000
 _MAX_WORD_CHARACTERS = 16 * MAX_WORDS
+# A longer text goes to a job even for a signal that needs no model, so that no request holds the worker's loop.
+MAX_QUICK_CHARACTERS = 16_384
+_MAX_TYPES = 64
+_TYPE_NAME = re.compile(r"[A-Za-z_]{1,40}")
 CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{CJK}]|[^\W{CJK}]+")
 _WORD_BYTE_AS_W = bytes(ord("w" if _WORD.match(chr(code)) else " ") for code in range(256))
@@ -52,6 +56,30 @@ YES, NO, UNKNOWN = Reading(True, 1.0), Reading(False, 0.0), Reading(False, 0.0, 
 Detector = Callable[["Facts"], Reading]
 
 
+class Ask(NamedTuple):
+    """Every rule of these types is to be computed for one request."""
+
+    request: Request
+    kinds: frozenset[str]
+    is_whole: bool = False  # for a guard, which reads every turn, tool call and tool result
+
+
+class Learner(Protocol):
+    """Computes one recipe's learned signals."""
+
+    computable: frozenset[str]
+    quick_kinds: frozenset[str]
+
+    def compute(self, asks: Sequence[Any]) -> list[dict[str, Reading]]: ...
+
+
+def _types_in(fields: Mapping[str, Any]) -> tuple[str, ...]:
+    """Only what has the look of a type's name, since it goes into the decision."""
+    types = fields.get("types")
+    listed = types[:_MAX_TYPES] if isinstance(types, list) else []
+    return tuple(each for each in listed if isinstance(each, str) and _TYPE_NAME.fullmatch(each))
+
+
 def reading_of(matched: bool, value: float | None = None) -> Reading:
     return Reading(matched, float(matched), value)
 
@@ -76,8 +104,17 @@ def words_of(text: str) -> list[str]:
 class Facts:
     """Owns what has been worked out about one request. Each signal is read at most once."""
 
-    def __init__(self, request: Request, thresholds: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        request: Request,
+        thresholds: Mapping[str, float],
+        learned: Learner | None = None,
+        found: Mapping[str, Any] | None = None,
+        is_whole: bool = False,
+    ) -> None:
+        """`found` holds the learned signals that a job has computed. With `is_whole` they are read as for a guard."""
         self.request = request
+        self._learned, self._found, self._is_whole = learned, found, is_whole
         self.readings: dict[str, Reading] = {}
         self.memo: dict[str, Any] = {}
         self.budget = Budget()
@@ -105,6 +142,9 @@ class Facts:
         result = self._given.get(key)
         if result is None:
             return NO if key.partition(":")[0] in self._complete else None
+        return self._parsed(key, result)
+
+    def _parsed(self, key: str, result: Any) -> Reading:
         if isinstance(result, bool):
             return reading_of(result)
         fields = result if isinstance(result, dict) else {"confidence": result}
@@ -114,7 +154,32 @@ class Facts:
         if (matched := fields.get("matched")) is None:
             matched = score is not None and score > 0 and score >= self._thresholds.get(key, 0.0)
         confidence = float(matched) if score is None else min(1.0, max(0.0, score))
-        return Reading(matched, confidence, fields.get("value", score))
+        return Reading(matched, confidence, fields.get("value", score), True, _types_in(fields))
+
+    def computed(self, key: str) -> Reading:
+        """A learned signal, from a job. One that needs no model is worked out here if the text is short."""
+        if self._found and (result := self._found.get(key)) is not None:
+            reading = self._parsed(key, result)
+            return reading._replace(value=result.get("value")) if isinstance(result, dict) else reading
+        kind, learned = key.partition(":")[0], self._learned
+        if learned is None or kind not in learned.quick_kinds or not self._is_short:
+            return UNKNOWN
+        if (memo_key := f"learned {kind}") not in self.memo:
+            self.memo[memo_key] = learned.compute([Ask(self.request, frozenset([kind]), self._is_whole)])[0]
+        quick: dict[str, Reading] = self.memo[memo_key]
+        return quick.get(key, UNKNOWN)
+
+    def pending(self, keys: Iterable[str]) -> set[str]:
+        """The types of those of these signals that were read, are unknown, and that a job could compute."""
+        if self._learned is None or self._found is not None or self.text is None:
+            return set()
+        unknown = (key for key in keys if not self.readings.get(key, NO).known)
+        return {key.partition(":")[0] for key in unknown if key in self._learned.computable}
+
+    @cached_property
+    def _is_short(self) -> bool:
+        text = self.text if self._is_whole else whole_text(self.request)
+        return text is not None and len(text) <= MAX_QUICK_CHARACTERS
 
     def has_given(self, kind: str) -> bool:
         return any(key.startswith(f"{kind}:") for key in self._given)

@@ -31,7 +31,7 @@ _MAX_CHAIN = 32
 
 class Source(NamedTuple):
     read: Detector
-    # The learned signals that it rests on, which only the caller can supply.
+    # The learned signals that it rests on.
     needs: frozenset[str] = frozenset()
 
 
@@ -47,6 +47,8 @@ class SignalLibrary:
         self._diagnostics = diagnostics
         self._detectors: dict[str, list[Detector]] = {}
         self.thresholds: dict[str, float] = {}
+        # By the name of a complexity rule, a test that must also pass for a computed result to match.
+        self.composers: dict[str, Source] = {}
         self.keyword_index = KeywordIndex()
         self.content_signals: dict[str, str] = {}  # each one's definition, without its name
         # The signals that are sure to miss unless the index finds one of their keywords.
@@ -111,13 +113,29 @@ class SignalLibrary:
             report = self._diagnostics.fault if kind in COMPUTED else self._diagnostics.warn
             if not self._diagnostics.lost("signals"):
                 report((*path, "name"), f"no {kind} signal is called {name!r}{suggest(name, known)}")
-        read = self._plain(key)
-        if kind in ("domain", "embedding") and name in self._partitions:
-            read = self._exclusive(kind, name, self._partitions[name])
-        return Source(read, frozenset(() if kind in COMPUTED else [key]))
+        if kind in ("domain", "embedding") and (partition := self._partitions.get(name)):
+            members = frozenset(f"{kind}:{member}" for member in partition.members)
+            return Source(self._exclusive(kind, name, partition), members)
+        return Source(self._plain(key), frozenset(() if kind in COMPUTED else [key]))
+
+    def _learned(self, key: str, detectors: Sequence[Detector]) -> Detector:
+        """What the request supplies is not computed again."""
+        kind, _, name = key.partition(":")
+
+        def detect(facts: Facts) -> Reading:
+            if (supplied := detectors[0](facts) if detectors else UNKNOWN).known or facts.given(key):
+                return supplied
+            reading = facts.computed(key)
+            composer = self.composers.get(name.rpartition(":")[0]) if kind == "complexity" else None
+            is_vetoed = reading.matched and composer and not composer.read(facts).matched
+            return reading._replace(matched=False, confidence=0.0) if is_vetoed else reading
+
+        return lambda facts: facts.read(key, detect)
 
     def _plain(self, key: str) -> Detector:
         detectors = self._detectors.get(key, [])
+        if key.partition(":")[0] not in COMPUTED:
+            return self._learned(key, detectors)
         if len(detectors) == 1:
             return lambda facts: facts.read(key, detectors[0])
 

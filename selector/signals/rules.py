@@ -20,6 +20,8 @@ class Condition:
     needs: frozenset[str]
     # If there are any, the test is sure to miss unless the text holds a keyword of one of these signals.
     keywords: frozenset[str]
+    # The same test, but None wherever an unknown signal could change its result.
+    sure_test: Test
 
 
 def compile_rules(
@@ -30,22 +32,25 @@ def compile_rules(
         return None
     needs: set[str] = set()
 
-    def build(rule: Rule, here: KeyPath) -> Test:
+    def build(rule: Rule, here: KeyPath) -> tuple[Test, Test]:
         if rule.on_unknown and rule is not root:
             diagnostics.fault((*here, "on_unknown"), "belongs at the root of the rules")
         if rule.type is not None and rule.name is not None and not rule.conditions:
             source = library.source(rule.type, f"{rule.name}:{rule.label}" if rule.label else rule.name, here)
             needs.update(source.needs)
-            return _leaf(rule, source.read, three_valued=root.on_unknown is not None)
+            return _leaf(rule, source.read, root.on_unknown is not None), _leaf(
+                rule, source.read, three_valued=True
+            )
         if rule.type is not None or rule.name is not None:
             diagnostics.fault(here, "needs either type and name, or operator and conditions")
         if rule.operator == "NOT" and len(rule.conditions) != 1:
             diagnostics.fault((*here, "conditions"), "NOT takes exactly one condition")
         children = [build(child, (*here, "conditions", n)) for n, child in enumerate(rule.conditions)]
-        return {"AND": _all, "OR": _any, "NOT": _not}[rule.operator or "AND"](children)
+        combine = {"AND": _all, "OR": _any, "NOT": _not}[rule.operator or "AND"]
+        return combine([test for test, _ in children]), combine([sure for _, sure in children])
 
-    test = build(root, path)
-    return Condition(test, root.on_unknown, frozenset(needs), _keywords_needed(root, library))
+    test, sure_test = build(root, path)
+    return Condition(test, root.on_unknown, frozenset(needs), _keywords_needed(root, library), sure_test)
 
 
 def _keywords_needed(rule: Rule, library: SignalLibrary) -> frozenset[str]:

@@ -12,7 +12,7 @@ from selector.loopers.result import Result
 from selector.model.bounded import BoundedDict
 from selector.model.decision import JobModels
 from selector.model.events import no_call
-from selector.model.jobs import NeedsJob
+from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.money import DAY_S, nanos_of
 from selector.model.tenants import tenant_of
 from selector.policy import Route
@@ -27,6 +27,7 @@ from streams.runner.pauses import Pause
 from streams.wire.job_headers import JobHeader
 
 _MAX_PAUSES = 256  # each can hold most of a megabyte
+_NO_MORE_SIGNALS = JobOutput(signals={})
 
 
 class LocalEngine:
@@ -84,7 +85,13 @@ class LocalEngine:
 
     async def decide(self, request: Request) -> Decision:
         try:
-            return self._engine.decide(request, time.time(), can_wait=request.prompt is not None)
+            # The gateway has computed the signals that it could, so only a helper is waited for.
+            return self._engine.decide(
+                request,
+                time.time(),
+                can_wait=request.prompt is not None,
+                job_output=_NO_MORE_SIGNALS if request.prompt is not None else None,
+            )
         except NeedsJob as needed:
             job = self._job("prompt", needed.recipe, needed.route, needed.job_models)
         output = await ask_helper(request, 0, *job, self._execute)

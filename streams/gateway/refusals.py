@@ -22,6 +22,7 @@ _TYPES = {
     504: ("server_error", "timeout_error"),
 }
 _STATUS_BY_REASON = {
+    "guard_refused": 400,
     **dict.fromkeys(("unknown_model", "unknown_route", "tenant_route"), 404),
     **dict.fromkeys(("too_large", "job_too_large"), 413),
     **dict.fromkeys(("tenant_rpm", "tenant_tpm", "tenant_budget", "throttled", "full"), 429),

@@ -9,11 +9,12 @@ from typing import Any, cast
 from pydantic import ValidationError
 
 from selector import Decision, Policy, Request
-from selector.model.bodies import fields_of_body
+from selector.model.bodies import embedded_text, fields_of_body
 from selector.model.bounded import BoundedDict
 from selector.model.content import continuation_of, needed_capabilities, request_text
 from selector.model.decision import CODES, Refusal
 from selector.model.events import describe
+from selector.model.jobs import JobOutput
 from selector.model.json_text import has_more_values, read_json
 from selector.model.prefix_hashes import conversation_key, prefix_hashes
 from selector.model.prompt_size import part_sizes
@@ -42,6 +43,7 @@ _SENT_FIELDS = (
     "n",
     *_FIELD_BY_HEADER.values(),
 )
+_READ_BY_WORKER = ("context", "authz", "projection", "projection_score")
 _LOOPERS_FIELDS = ("messages", "tools", "tool_choice", "response_format")
 
 # By tenant and a response's id, the model and the deployment that hold its state.
@@ -84,11 +86,14 @@ class RequestReader:
         self.policy, self._owners, self._router = policy, owners, Router(policy)
         self._deployments = cache(deployments_of)
 
-    def read(self, api: Api, body: dict[str, Any], headers: Mapping[str, str], tenant: str | None) -> Asked:
-        """Raises Refused."""
-        request = self._request(api, body, headers, tenant)
+    def read(
+        self, api: Api, body: dict[str, Any], request: Request, computed: JobOutput | None = None
+    ) -> Asked:
+        """Raises Refused. Without `computed` it may raise NeedsJob, for the learned signals that it depends on."""
         fields = {name: value for name in _SENT_FIELDS if (value := getattr(request, name)) is not None}
-        route, found = self._find(request)
+        route, found = self._find(request, computed)
+        if "guards" in found:
+            fields["guard_signals"] = found["guards"].get("signals", {})
         _add_signals(fields, route, found)
         if sizes := request.input_estimate or part_sizes(request):
             fields["input_estimate"] = {part: list(size) for part, size in sizes.items()}
@@ -100,7 +105,7 @@ class RequestReader:
         if route.looper:
             _add_conversation(asked, request)
             return asked
-        self._exclude(asked, tenant)
+        self._exclude(asked, request.tenant)
         if route.ranker.follows_prefixes and (hashes := prefix_hashes(request)):
             fields["prefix_hashes"], asked.conversation = hashes, conversation_key(request)
         if route.ranker.helper:
@@ -109,9 +114,10 @@ class RequestReader:
             asked.text = request_text(request)
         return asked
 
-    def _request(
+    def request(
         self, api: Api, body: dict[str, Any], headers: Mapping[str, str], tenant: str | None
     ) -> Request:
+        """Raises Refused."""
         if not isinstance(name := body.get("model"), str):
             raise Refused(400, "invalid_field", "model: should be auto, a route's name or a model's name.")
         if not isinstance(body.get("stream"), bool | None):
@@ -120,6 +126,8 @@ class RequestReader:
             given = fields_of_body(api.name, body)
         except ValueError as error:
             raise Refused(400, "invalid_field", str(error)) from None
+        if api is EMBEDDINGS and self.policy.guards:
+            given["prompt"] = embedded_text(body)
         given |= {field: headers[header] for header, field in _FIELD_BY_HEADER.items() if headers.get(header)}
         given |= {"request_id": new_id(), "tenant": tenant, "explain": True} | target_of(
             name, tenant, self.policy
@@ -134,10 +142,13 @@ class RequestReader:
                 message if api is RESPONSES else message.replace("max_output_tokens", "max_tokens"),
             ) from None
 
-    def _find(self, request: Request) -> tuple[Route, Decision]:
+    def _find(self, request: Request, computed: JobOutput | None) -> tuple[Route, Decision]:
         tenant, found = tenant_of(self.policy.tenants, request.tenant), cast(Decision, {})
         try:
-            return self._router.find(request, found, tenant.restrictions.routes if tenant else None), found
+            restrictions = tenant.restrictions if tenant else None
+            return self._router.guard_and_find(request, found, restrictions, computed, can_wait=True)[
+                0
+            ], found
         except Refusal as refusal:
             found["code"], found["reason"], found["message"] = (
                 CODES[refusal.status],
@@ -160,8 +171,11 @@ class RequestReader:
 
 def _add_signals(fields: dict[str, Any], route: Route, found: Decision) -> None:
     """The worker matches the rules again, so that its decision has the evidence. If it could not, the route is named."""
-    kinds = (*READ_CONTENT, "metadata")
-    signals = {key: each for key, each in found.get("signals", {}).items() if key.partition(":")[0] in kinds}
+    signals = {
+        key: each
+        for key, each in found.get("signals", {}).items()
+        if key.partition(":")[0] not in _READ_BY_WORKER
+    }
     is_partial = any(key.partition(":")[0] in READ_CONTENT for key in found.get("unknown_signals", ()))
     if route.name and (is_partial or len(signals) > _MAX_SENT_SIGNALS):
         fields["route"] = route.name

@@ -118,7 +118,7 @@ class HttpServer:
             raise Refused(503, why[0], f"The gateway {why[1]}.", 1000)
         self._open_calls += 1
         try:
-            asked: Asked = gateway.reader.read(
+            asked: Asked = await gateway.read(
                 api, read_body(await self._receive(request)), request.headers, tenant
             )
             return await gateway.answer(request, asked, headers)

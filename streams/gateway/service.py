@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,7 +19,9 @@ from selector.algorithms.prompt import Prompt
 from selector.model.bounded import BoundedDict
 from selector.model.decision import Choice
 from selector.model.events import REQUESTS, no_call
+from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.specs import REPLICA_MARK
+from selector.pipeline.signal_jobs import SignalsWanted
 from streams.errors import BadInput
 from streams.gateway.answers import fixed_reply, looper_reply
 from streams.gateway.local import LocalEngine
@@ -29,7 +32,7 @@ from streams.gateway.requests import Asked, RequestReader, ResponseOwners, new_i
 from streams.gateway.settings import GatewaySettings
 from streams.gateway.workers import Workers
 from streams.logs import is_worth_logging
-from streams.providers.apis import RESPONSES
+from streams.providers.apis import RESPONSES, Api
 from streams.providers.http import ProviderClient
 from streams.runner.encoding import Batcher
 from streams.wire.job_headers import MAX_JOB_BYTES
@@ -38,6 +41,7 @@ log = logging.getLogger(__name__)
 
 _MAX_RESPONSE_OWNERS = 100_000
 _MAX_EXCLUDED = 256  # as many as a request may name
+_SIGNALS_S = 10.0
 _JOB_START_S = 2.0
 _OUTAGE_RETRY_MS = 10_000
 
@@ -71,6 +75,24 @@ class Gateway:
         _check(policy, self.settings)
         self.local.adopt(policy)
         self.reader = RequestReader(policy, self._owners)
+
+    async def read(
+        self, api: Api, body: dict[str, Any], headers: Mapping[str, str], tenant: str | None
+    ) -> Asked:
+        """Raises Refused. A signal that is not computed in time is unknown."""
+        reader = self.reader
+        request = reader.request(api, body, headers, tenant)
+        try:
+            return reader.read(api, body, request)
+        except NeedsJob as needed:
+            wanted = SignalsWanted(request, needed.recipe, needed.kinds, needed.guard_kinds)
+        computed = JobOutput(signals={}, guard_signals={})
+        try:
+            computed = await asyncio.wait_for(self._batcher.signals(reader.policy, wanted), _SIGNALS_S)
+        except Exception as error:
+            if self._is_worth_logging("signals", type(error)):
+                log.warning("A call's learned signals are unknown, after a %s.", type(error).__name__)
+        return reader.read(api, body, request, computed)
 
     async def answer(
         self, request: web.BaseRequest, asked: Asked, headers: dict[str, str]

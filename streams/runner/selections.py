@@ -12,6 +12,7 @@ from selector import Request
 from selector.model.content import request_text
 from selector.model.events import REQUESTS, time_allowed
 from selector.model.jobs import JobOutput
+from selector.pipeline.signal_jobs import SignalsWanted
 from streams.runner.admissions import Asker
 from streams.runner.context import RunnerContext, own_fault
 from streams.runner.encoding import Batcher
@@ -31,7 +32,7 @@ class Selections:
 
     def queue_of(self, record: ConsumerRecord) -> str | None:
         if job_header := job_header_of(record):
-            return job_header.route if job_header.step in ("embed", "prompt") else None
+            return job_header.route if job_header.step in ("embed", "prompt", "signals") else None
         if (admission := admission_of(record)) and admission.is_for_selection:
             self._context.admissions.close_if_orphaned(record, admission)
         return None
@@ -68,7 +69,10 @@ class Selections:
         ):
             with suppress(MessageSizeTooLargeError):
                 back = with_job_header(
-                    record, job_header.model_copy(update={"models": None, "output": outcome})
+                    record,
+                    job_header.model_copy(
+                        update={"models": None, "output": outcome.after(job_header.output)}
+                    ),
                 )
                 await self._context.write("requests", record.partition, back)
                 return
@@ -77,6 +81,11 @@ class Selections:
 
     async def find(self, request: Request, job_header: JobHeader, asker: Asker) -> JobOutput:
         policy, route = await self._context.policies.route_of(job_header)
+        if job_header.step == "signals":
+            kinds, guard_kinds = job_header.kinds or frozenset(), job_header.guard_kinds or frozenset()
+            return await self._batcher.signals(
+                policy, SignalsWanted(request, job_header.recipe, kinds, guard_kinds)
+            )
         if route and job_header.step == "embed" and (encoder := route.ranker.encoder):
             return JobOutput(embedding=await self._batcher.encode(encoder, request_text(request) or ""))
         execute = partial(self._context.execute, asker=asker if asker.queue else None)

@@ -12,7 +12,11 @@ from selector.analysis.recorded_signals import lacking, translated
 from selector.analysis.shadow import CHOICE
 from selector.model.content import request_text
 from selector.model.jobs import JobOutput, NeedsJob
+<<<<<<< HEAD
 from selector.model.resources import Resources
+=======
+from selector.pipeline.signal_jobs import SignalsWanted, compute_signals
+>>>>>>> 1f25351 (Read guards for every request, and have a job compute learned signals)
 from selector.signals.library import READ_CONTENT
 from streams.tools.replayed_workers import ReplayedWorker, ReplayedWorkers
 from streams.tools.traffic.recording import Entry, EventFile, Place
@@ -119,16 +123,23 @@ class Replay:
     def _finish(
         self, route: Callable[..., Decision], policy: Policy, request: Request, place: Place
     ) -> Decision:
-        """Text is encoded on the spot. No model is ever called, so a helper's choice is the recorded one or none."""
-        try:
-            return route(
-                partition=place.partition, job_output=place.found, can_wait=self._resources is not None
-            )
-        except NeedsJob as waiting:
-            found = JobOutput(failure="selector_unavailable")
-            if self._resources and (
-                encoder := policy.recipes[waiting.recipe].routes[waiting.route].ranker.encoder
-            ):
-                (row,) = self._resources.encoder(encoder).encode([request_text(request) or ""])
-                found = JobOutput(embedding=row.tolist())
-            return route(partition=place.partition, job_output=found)
+        """Signals and embeddings are computed on the spot. No LLM is called, so a helper's choice is the recorded one or none."""
+        found = place.found
+        while True:
+            can_wait = self._resources is not None and (found is None or found.has_only_signals)
+            try:
+                return route(partition=place.partition, job_output=found, can_wait=can_wait)
+            except NeedsJob as waiting:
+                found = self._compute(policy, request, waiting).after(found)
+
+    def _compute(self, policy: Policy, request: Request, waiting: NeedsJob) -> JobOutput:
+        if waiting.step == "signals":
+            return compute_signals(
+                policy, [SignalsWanted(request, waiting.recipe, waiting.kinds, waiting.guard_kinds)]
+            )[0]
+        if self._resources and (
+            encoder := policy.recipes[waiting.recipe].routes[waiting.route].ranker.encoder
+        ):
+            (row,) = self._resources.encoder(encoder).encode([request_text(request) or ""])
+            return JobOutput(embedding=row.tolist())
+        return JobOutput(failure="selector_unavailable")

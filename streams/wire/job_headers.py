@@ -28,7 +28,7 @@ class JobHeader(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     version: Literal[1]
-    step: Literal["embed", "prompt", "looper", "execute"]
+    step: Literal["embed", "prompt", "signals", "looper", "execute"]
     recipe: str
     route: str
     policy_version: str
@@ -37,11 +37,17 @@ class JobHeader(BaseModel):
     reply_to: str | None = None
     # Set by a worker that answers admissions. Without it, the job's calls are made without asking.
     queue: str | None = None
+    # The types of signal that a `signals` job computes, for the rules and for the guards.
+    kinds: frozenset[str] | None = None
+    guard_kinds: frozenset[str] | None = None
     models: JobModels | None = Field(None, alias="crew")
     output: JobOutput | None = Field(None, alias="found")
 
 
-def waiting_job_header(record: ConsumerRecord, waiting: NeedsJob, policy_version: str) -> JobHeader:
+def waiting_job_header(
+    record: ConsumerRecord, waiting: NeedsJob, policy_version: str, earlier: JobHeader | None = None
+) -> JobHeader:
+    """`earlier` is the header with which the request came back from a job for its signals."""
     return JobHeader(
         version=1,
         step=waiting.step,
@@ -49,7 +55,10 @@ def waiting_job_header(record: ConsumerRecord, waiting: NeedsJob, policy_version
         route=waiting.route,
         policy_version=policy_version,
         offset=record.offset,
-        sent_s=sent_s_of(record),
+        sent_s=earlier.sent_s if earlier else sent_s_of(record),
+        kinds=waiting.kinds or None,
+        guard_kinds=waiting.guard_kinds or None,
+        found=earlier.output if earlier else None,
         queue=f"{waiting.recipe}/{waiting.route}"[:256],
         crew=waiting.job_models,
     )

@@ -243,9 +243,12 @@ class RequestHandler:
         sent_s, job_output = (
             (job_header.sent_s, job_header.output) if job_header else (sent_s_of(record), None)
         )
-        is_oversized = (engine.policy.needs_jobs or request.execute) and not fits(record)
-        can_wait = engine.policy.needs_jobs and not (
-            job_header or is_oversized or engine.tables.runner_problem
+        may_need_job = engine.policy.needs_jobs or engine.policy.computes_signals
+        is_oversized = (may_need_job or request.execute) and not fits(record)
+        can_wait = (
+            may_need_job
+            and (job_output is None or job_output.has_only_signals)
+            and not (is_oversized or engine.tables.runner_problem)
         )
         try:
             if is_oversized and (
@@ -258,7 +261,9 @@ class RequestHandler:
         except AlreadyAnswered:
             raise
         except NeedsJob as needed:
-            self._post_job(record, waiting_job_header(record, needed, engine.policy.version), output)
+            self._post_job(
+                record, waiting_job_header(record, needed, engine.policy.version, job_header), output
+            )
             return None
         except Exception as error:
             message = self._dead_letters.add_own_fault(record, error, request.request_id, output.journal)

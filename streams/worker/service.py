@@ -73,7 +73,14 @@ class Worker:
                     f"It needs more topics, and Kafka failed with {type(error).__name__}."
                 ) from None
         self.engine.reload(policy)
+        self._start_runner_for_signals()
         self.state.warn_of_worker_limits()
+
+    def _start_runner_for_signals(self) -> None:
+        """Without the job topics the worker still serves, and learned signals are unknown."""
+        state = self.state
+        if self.policy.computes_signals and state.has_job_topics and not state.needs_jobs:
+            state.needs_jobs, self.awaits_runner = True, self.settings.has_own_runner
 
     def stop(self) -> None:
         self.stopping.set()
@@ -122,6 +129,7 @@ class Worker:
                 tasks.create_task((runners := RunnerWatch(self.state)).run())
                 await self._watch_pools(self.engine, tasks)
                 await runners.has_looked.wait()
+                self._start_runner_for_signals()
                 if self.state.shadow:
                     await self._watch_pools(self.state.shadow.engine, tasks)
                 log.info(

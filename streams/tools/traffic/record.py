@@ -144,7 +144,8 @@ class Recorder:
             line["recorded"]["found"] = {}  # marks that there was a prompt, which the recording leaves out
         if job_header and job_header.output:
             line["time"] = request.time or job_header.sent_s or line["time"]
-        if found := job_header.output if job_header else admission and admission.found:
+        found = job_header.output if job_header else admission and admission.found
+        if found and (self._prompts or not found.has_only_signals):  # otherwise the line has those signals
             hidden = None if self._prompts else {"embedding"}
             line["recorded"]["found"] = found.model_dump(exclude_none=True, exclude=hidden)
         return [line]
@@ -199,6 +200,8 @@ def _derived(request: Request, decision: RecordingLine | None) -> RecordingLine:
         for key, result in (decision or {}).get("signals", {}).items()
         if not key.startswith("projection")
     }
+    if decision and "guards" in decision:
+        derived["guard_signals"] = decision["guards"].get("signals", {})
     given = dict(request.signals or {})
     for kind in (decision or {}).get("signals_left_out", ()):
         if kind in COMPUTED:

@@ -1,0 +1,203 @@
+import json
+
+import pytest
+
+from harness.builders import Driver, calling, document, policy_of
+from selector import ConfigError, Request
+from selector.model.content import whole_text
+from selector.model.jobs import JobOutput, NeedsJob
+from selector.signals.facts import YES
+
+MODELS = {
+    "cloud": {
+        "data_classes": ["public"],
+        "backend_refs": [{"name": "us", "region": "us", "provider": "openai"}],
+    },
+    "home": {
+        "data_classes": ["public", "pii", "medical"],
+        "backend_refs": [{"name": "eu", "region": "eu", "provider": "vllm"}],
+    },
+}
+SIGNALS = {
+    "keywords": [{"name": "secret", "keywords": ["nightjar"]}, {"name": "urgent", "keywords": ["urgent"]}]
+}
+SECRET = {"type": "keyword", "name": "secret"}
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def guarded(*guards, models=MODELS, signals=SIGNALS, **more):
+    return Driver(models, guards=list(guards), routing={"signals": signals}, **more)
+
+
+def called(decision):
+    return [each["model"] for each in (decision, *decision["fallback_chain"])]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        user("about nightjar"),
+        {"role": "system", "content": [{"type": "text", "text": "nightjar"}]},
+        {"role": "assistant", "tool_calls": [{"function": {"arguments": '{"q": "a\\nnight\\u006aar"}'}}]},
+        {"role": "tool", "content": "nightjar", "tool_call_id": "1"},
+        {"role": "assistant", "content": [{"type": "tool_use", "input": {"deep": [{"q": "nightjar"}]}}]},
+        user([{"type": "tool_result", "content": [{"type": "text", "text": "nightjar"}]}]),
+        user([{"type": "document", "source": {"type": "text", "data": "nightjar"}}]),
+        {"type": "function_call_output", "output": "nightjar"},
+        user("filler " * 100_000 + "nightjar"),
+    ],
+)
+@pytest.mark.parametrize("naming", [{}, {"route": "r"}])
+def test_every_turn_is_read_and_the_fallbacks_are_guarded_too(earlier, naming):
+    driver = guarded({"when": SECRET, "require": {"data_class": "pii"}})
+    decision = driver.ask(messages=[earlier, user("Hello")], **naming)
+    assert (called(decision), decision["rejected"]) == (["home"], {"cloud": ["data_class"]})
+    assert "nightjar" not in json.dumps(decision)
+    assert called(driver.ask(messages=[user("Hello")], **naming)) == ["cloud", "home"]
+
+
+def test_media_data_is_not_text_and_a_long_number_is():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 400}}
+    call = {
+        "role": "assistant",
+        "content": [{"type": "tool_use", "input": {"card": 4111111111111111, "n": 2}}],
+    }
+    assert whole_text(Request(request_id="r", messages=[user([image]), call])) == "4111111111111111"
+
+
+@pytest.mark.parametrize(("key", "value"), [("data_class", "PII"), ("region", "EU"), ("provider", "vllm")])
+def test_a_pinned_model_is_refused(key, value):
+    decision = guarded({"when": SECRET, "require": {key: value}}).ask(prompt="nightjar", model="cloud")
+    assert (decision["reason"], decision["rejected"]) == ("no_eligible_candidates", {"cloud": [key]})
+
+
+def test_guards_add_to_each_other_and_to_the_request_and_its_tenant():
+    urgent = {"when": {"type": "keyword", "name": "urgent"}, "require": {"region": "us"}}
+    driver = guarded(
+        {"when": SECRET, "require": {"region": "eu"}}, urgent, tenants=[{"name": "t", "regions": ["us"]}]
+    )
+    for fields in (
+        {"prompt": "urgent nightjar"},
+        {"prompt": "nightjar", "region": "us"},
+        {"prompt": "nightjar", "tenant": "t"},
+    ):
+        assert driver.ask(**fields)["reason"] == "no_eligible_candidates"
+
+
+@pytest.mark.parametrize(("on_unknown", "reason"), [(None, "guard_refused"), ("no_match", "static")])
+def test_a_request_without_its_text_is_unknown(on_unknown, reason):
+    driver = guarded({"when": SECRET, "refuse": True} | ({"on_unknown": on_unknown} if on_unknown else {}))
+    decision = driver.ask(input_tokens=10)
+    assert decision["guards"]["unknown_signals"] == ["keyword:secret"]
+    assert (decision["reason"] == "guard_refused") == (reason == "guard_refused")
+    assert driver.ask(input_tokens=10, signals={"keyword:secret": False})["status"] == "selected"
+
+
+def test_guard_signals_stand_for_the_whole_text_and_a_part_of_it_settles_nothing():
+    driver = guarded({"name": "no birds", "when": SECRET, "refuse": True})
+    partial = driver.ask(prompt="Hello", signals={"keyword:secret": False}, guard_signals={})
+    assert partial["guards"]["matched_as_unknown"] == ["no birds"]
+    found = {"keyword:secret": {"matched": True, "types": ["BIRD", "not a type's name"]}}
+    assert driver.ask(guard_signals=found)["guards"]["signals"]["keyword:secret"]["types"] == ["BIRD"]
+
+
+def test_a_judge_and_a_verifier_are_guarded():
+    guard, url = {"when": SECRET, "require": {"data_class": "pii"}}, "http://127.0.0.1:9/v1/chat/completions"
+    fusion = {"type": "fusion", "fusion": {"model": "cloud"}}
+    driver = guarded(guard, algorithm=fusion, refs=[{"model": "home"}], **calling(url))
+    assert [driver.ask(prompt=text)["reason"] for text in ("Hello", "nightjar")] == [
+        "job_started",
+        "required_model_excluded",
+    ]
+    block = {
+        "confidence_method": "automix_entailment",
+        "verifier_server_url": url,
+        "verifier_data_classes": ["public"],
+    }
+    driver = guarded(guard, algorithm={"type": "confidence", "confidence": block}, **calling(url))
+    assert [driver.ask(prompt=text)["reason"] for text in ("Hello", "nightjar")] == [
+        "job_started",
+        "looper_refused",
+    ]
+
+
+@pytest.mark.parametrize(
+    "guard", [{"when": SECRET}, {"when": SECRET, "refuse": True, "require": {"region": "eu"}}]
+)
+def test_a_guard_does_exactly_one_thing(guard):
+    with pytest.raises(ConfigError, match="needs either"):
+        guarded(guard)
+
+
+def test_a_class_that_keeps_nothing_out_is_warned_of():
+    config = document(
+        {"any": {}}, guards=[{"when": SECRET, "require": {"data_class": "pii"}}], routing={"signals": SIGNALS}
+    )
+    assert any("does not keep a request from any" in each for each in policy_of(config).warnings)
+
+
+class Models:
+    """Stands in for a recipe's models: every learned signal can be computed, by a job."""
+
+    identity, quick_kinds = None, frozenset()
+
+    def __init__(self, signals, used, *_):
+        self.computable, self.lacking = frozenset(used), {}
+
+    def __getattr__(self, name):
+        return {}
+
+
+@pytest.fixture
+def learned(monkeypatch):
+    monkeypatch.setattr("selector.config.signals.LearnedSignals", Models)
+    monkeypatch.setattr("selector.config.load.lints.warn_of_routes", lambda *_: None)
+
+    def build(**top):
+        signals = SIGNALS | {"domains": [{"name": "law"}], "jailbreak": [{"name": "attack"}]}
+        driver = Driver(MODELS, routing={"signals": signals}, **top)
+        config = document(MODELS, routing={"signals": signals}, **top)
+        law = {"conditions": [{"type": "domain", "name": "law"}, {"operator": "NOT", "conditions": [SECRET]}]}
+        config["routing"]["decisions"] += [
+            {
+                "name": "urgent",
+                "priority": 9,
+                "rules": {"type": "keyword", "name": "urgent"},
+                "modelRefs": [{"model": "cloud"}],
+            },
+            {"name": "law", "priority": 5, "rules": law, "modelRefs": [{"model": "home"}]},
+        ]
+        driver.engine.reload(policy_of(config))
+        return lambda found=None, **fields: driver.engine.route(
+            Request(request_id="r", preview=True, **fields), driver.now, can_wait=True, job_output=found
+        )
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("fields", "route"),
+    [
+        ({"prompt": "urgent"}, "urgent"),
+        ({"prompt": "nightjar"}, "r"),
+        ({"prompt": "Hello", "route": "law"}, "law"),
+        ({"prompt": "Hello", "signals": {"domain": "law"}}, "law"),
+        ({"prompt": "Hello", "signals": {"domain": []}}, "r"),
+        ({"input_tokens": 5}, "r"),
+    ],
+)
+def test_no_job_is_started_unless_the_outcome_depends_on_it(learned, fields, route):
+    assert learned()(**fields)["route"] == route
+
+
+def test_one_job_computes_for_the_guards_and_the_rules(learned):
+    ask = learned(guards=[{"when": {"type": "jailbreak", "name": "attack"}, "refuse": True}])
+    with pytest.raises(NeedsJob) as raised:
+        ask(prompt="Hello")
+    assert (raised.value.kinds, raised.value.guard_kinds) == ({"domain"}, {"jailbreak"})
+    found = JobOutput(signals={"domain:law": YES.report()}, guard_signals={"jailbreak:attack": False})
+    assert ask(found, prompt="Hello")["route"] == "law"
+    assert ask(JobOutput(failure="selector_timeout"), prompt="Hello")["reason"] == "guard_refused"
