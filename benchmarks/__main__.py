@@ -6,6 +6,7 @@ import click
 import psutil
 
 from benchmarks import (
+    batch,
     caches,
     core,
     faults,
@@ -70,6 +71,7 @@ ON_KAFKA = {
     "watched": kafka.watched,
     "backlog": kafka.backlog,
     "jobs": jobs.jobs,
+    "batch": batch.batch,
     "gateway": gateway.speed,
     "streams": gateway.open_streams,
     "servers": real_servers.servers,

@@ -6,6 +6,7 @@ import sys
 import click
 
 from streams.cli import (
+    batch,
     config,
     demo,
     gateway,
@@ -36,6 +37,7 @@ for command in (
     run.run,
     gateway.gateway,
     jobs.jobs,
+    batch.batch,
     config.config,
     replay.replay,
     record.record,

@@ -174,10 +174,12 @@ def test_each_process_works_with_a_token_and_only_the_rights_in_the_manual(secur
     client = [*user("client", "Client"), "--prompt", "Hello", "--timeout", 30]
     looping = json.dumps({"request_id": "job", "reply_to": rig.topic("replies")})
     (rig.folder / "trace.csv").write_text("input_tokens,output_tokens\n5,5\n")
+    batch = [ROOT / "examples/batch.jsonl", "-o", rig.folder / "answers.jsonl", "--route", "loop"]
     for arguments in (
         ["route", *client, "--route", "helped"],
         ["route", *client, "--route", "loop", looping],
         ["load", *user("load", "selector load"), "--flat-out", "--route", "plain", rig.folder / "trace.csv"],
+        ["batch", *user("batch", "selector batch"), *batch],
         ["record", *user("record", "selector record")],
         ["report", *user("report", "selector report"), "--config", rig.config],
         ["explain", *user("explain", "selector explain"), "job"],

@@ -1,0 +1,72 @@
+"""`selector batch --dry-run`"""
+
+import re
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from harness.builders import calling, document
+from streams.cli import cli
+from tests.batches import line, policy, write
+
+
+@pytest.fixture
+def dry_run(tmp_path):
+    def run(config, lines, *options):
+        (path := tmp_path / "policy.yaml").write_text(yaml.safe_dump(config))
+        source, output = write(tmp_path / "in.jsonl", lines), tmp_path / "out.jsonl"
+        ran = CliRunner().invoke(
+            cli, map(str, ["batch", source, "-o", output, "--config", path, "--dry-run", *options])
+        )
+        assert not output.exists()
+        return ran.exit_code, ran.output
+
+    return run
+
+
+def lines(count, **body):
+    return [line(f"n{n}", "Hello", **body) for n in range(count)]
+
+
+def test_cost_and_time_by_hand(dry_run):
+    config = policy(max_inflight=2)
+    config["providers"]["models"][0]["pricing"] = {"prompt_per_1m": 0, "completion_per_1m": 1000}
+    status, text = dry_run(config, lines(10, max_tokens=100))
+    # Five rounds of two calls, each of 1 s + 100 / 50 s.
+    assert (status, "Likely cost: 1.00 USD." in text, "Likely time: 15 s. Lines wait" in text) == (
+        0,
+        True,
+        True,
+    )
+    assert "Likely time: 6 s. No limit" in dry_run(policy(), lines(10, max_tokens=100), "--window", 5)[1]
+    text = dry_run(config, lines(10, max_tokens=1000, n=2))[1]
+    assert "Likely cost: 10.24 USD. With the longest replies that the lines allow: 20.00 USD." in text
+    assert "longest" not in dry_run(config, lines(10))[1]
+
+
+def test_a_rate_limit_sets_the_time(dry_run):
+    text = dry_run(policy(rpm=60), lines(300, max_tokens=10))[1]
+    assert re.search(r"Likely time: (\d+) min", text)[1] == "5"
+
+
+def test_what_is_unknown_is_said_to_be(dry_run):
+    config = policy()
+    del config["providers"]["models"][0]["pricing"]
+    assert "Likely cost: an unknown amount." in dry_run(config, lines(2))[1]
+    text = dry_run(
+        document({"A": {"price": 1}, "B": {"price": 1}}, {"type": "ratings"}, **calling()), lines(2)
+    )[1]
+    assert ("Likely cost: an unknown amount." in text, "Likely time: unknown." in text) == (True, True)
+
+
+def test_lines_that_would_fail_are_counted(dry_run):
+    config = policy() | {"tenants": [{"name": "acme", "budget": {"amount": 0.0025, "period": "month"}}]}
+    given = ["{", line("x", model="nobody"), *lines(10, max_tokens=500)]
+    status, text = dry_run(config, given, "--tenant", "acme")
+    assert status == 3
+    assert re.findall(r"^  (\d+) (\w+):", text, re.MULTILINE) == [
+        ("6", "tenant_budget"),
+        ("1", "invalid_json"),
+        ("1", "unknown_model"),
+    ]
