@@ -12,11 +12,8 @@ from selector.analysis.recorded_signals import lacking, translated
 from selector.analysis.shadow import CHOICE
 from selector.model.content import request_text
 from selector.model.jobs import JobOutput, NeedsJob
-<<<<<<< HEAD
 from selector.model.resources import Resources
-=======
 from selector.pipeline.signal_jobs import SignalsWanted, compute_signals
->>>>>>> 1f25351 (Read guards for every request, and have a job compute learned signals)
 from selector.signals.library import READ_CONTENT
 from streams.tools.replayed_workers import ReplayedWorker, ReplayedWorkers
 from streams.tools.traffic.recording import Entry, EventFile, Place
