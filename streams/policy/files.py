@@ -11,7 +11,7 @@ from pathlib import Path
 from selector import ConfigError, Policy, load_catalog, load_policy
 from selector.config.catalog import Catalog
 from selector.config.document import MAX_BYTES
-from selector.model.resources import ResourceMissing, Resources, TextEncoder
+from selector.model.resources import ResourceMissing, Resources, TextClassifier, TextEncoder
 from streams.errors import BadInput
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,13 @@ class FileResources(Resources):
             ) from None
 
     def encoder(self, name: str) -> TextEncoder:
-        return _encoder(str(self.folder / name) if os.path.isdir(self.folder / name) else name)
+        return _encoder(self._folder_or_name(name))
+
+    def classifier(self, name: str) -> TextClassifier:
+        return _classifier(self._folder_or_name(name))
+
+    def _folder_or_name(self, name: str) -> str:
+        return str(self.folder / name) if os.path.isdir(self.folder / name) else name
 
 
 @lru_cache(maxsize=4)
@@ -62,6 +68,17 @@ def _encoder(name_or_folder: str) -> TextEncoder:
     try:
         return Encoder(name_or_folder)
     except EncoderUnavailable as problem:
+        raise ResourceMissing(str(problem)) from None
+
+
+@lru_cache(maxsize=8)  # one policy can name six
+def _classifier(name_or_folder: str) -> TextClassifier:
+    from streams.policy.classifier import Classifier
+    from streams.policy.model_files import ModelUnavailable
+
+    try:
+        return Classifier(name_or_folder)
+    except ModelUnavailable as problem:
         raise ResourceMissing(str(problem)) from None
 
 
