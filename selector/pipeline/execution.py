@@ -13,6 +13,7 @@ from selector.policy import Policy
 
 # The decision names the model, and a result is written whole.
 _NOT_SENT = ("model", "stream", "stream_options")
+_OUTPUT_KEYS = ("max_tokens", "max_completion_tokens")
 _BODY_FIELDS = ("tools", "tool_choice", "response_format", "temperature", "n")
 # What the body says takes the place of these.
 _NOT_ROUTED_BY = {"execute", "params", "api", "messages", "prompt", "tools", "tool_choice", "response_format"}
@@ -47,6 +48,8 @@ def plain_request(request: Request, policy: Policy | None) -> Request:
     """It is made from the body, so constraints and budgets see what the provider will. Raises Refusal."""
     api, body = call_body(request)
     fields = request.model_dump(exclude_none=True, exclude=_NOT_ROUTED_BY)
+    if all(type(body.get(key)) is int for key in _OUTPUT_KEYS):  # providers differ in which they follow
+        body |= dict.fromkeys(_OUTPUT_KEYS, max(body[key] for key in _OUTPUT_KEYS))
     if "temperature" in body:
         fields["temperature"] = body["temperature"]
     if policy and request.model and not request.route:

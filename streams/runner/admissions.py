@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 ANSWER_S = 30.0
 _MAX_USED = 20_000
-_ASK_AGAIN: Answer = {"wait_ms": 100}
+NO_ANSWER: Answer = {"wait_ms": 100}
 
 
 class Asker(NamedTuple):
@@ -49,6 +49,8 @@ class Admissions:
         self._waiting: dict[bytes, asyncio.Future[Answer]] = {}
         # A worker that takes over answers some questions a second time.
         self._used: BoundedDict[tuple[str, int], None] = BoundedDict(_MAX_USED)
+        # The calls that go on asking until they are admitted, and whether a late answer has given them their lease.
+        self._patient: dict[tuple[str, int], bool] = {}
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def listen(self, tail: Tail) -> None:
@@ -56,12 +58,15 @@ class Admissions:
         async for records in tail.batches():
             for record in records:
                 if record.key and record.key.startswith(prefix) and (admission := admission_of(record)):
+                    call = admission.call_id, admission.attempt
                     if (waiting := self._waiting.get(record.key)) and not waiting.done():
                         waiting.set_result(orjson.loads(record.value))
                         if admission.is_granted:
-                            self._used.put((admission.call_id, admission.attempt), None)
-                    elif admission.is_granted and (admission.call_id, admission.attempt) not in self._used:
-                        self._give_back(record.partition, admission.call_id, admission.attempt)
+                            self._used.put(call, None)
+                    elif admission.is_granted and call in self._patient:
+                        self._patient[call] = True
+                    elif admission.is_granted and call not in self._used:
+                        self._give_back(record.partition, *call)
             await asyncio.sleep(0)
 
     def _give_back(self, partition: int, call_id: str, attempt: int) -> None:
@@ -104,7 +109,7 @@ class Admissions:
                 log.warning(
                     "No worker has answered in time, so calls wait (%d times so far).", self._unanswered
                 )
-            return _ASK_AGAIN
+            return NO_ANSWER
         finally:
             del self._waiting[key.encode()]
 
@@ -114,6 +119,14 @@ class Admissions:
 
     async def wait_for_call(self, asker: Asker, event: Started) -> str | None:
         """Returns once the call has its lease, or with the reason why it never will."""
+        self._patient[call := (event.request_id, event.attempt or 0)] = False
+        try:
+            return await self._ask_until_answered(asker, event)
+        finally:
+            if self._patient.pop(call) and call not in self._used:
+                self._give_back(asker.partition, *call)
+
+    async def _ask_until_answered(self, asker: Asker, event: Started) -> str | None:
         key = asker.queue, event.model, event.deployment
         if key not in self._locks and "wait_ms" not in (answer := await self.ask_for_call(asker, event)):
             return answer.get("problem")

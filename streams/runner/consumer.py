@@ -1,7 +1,7 @@
 """One consumer group on the jobs topic: sorts its records into queues, and commits only what has ended."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -18,7 +18,12 @@ from streams.tasks import cancel_until_done
 _COMMIT_EVERY_S = 1.0
 _PUBLISH_S = 5.0
 _DRAIN_S = 3.0
+_REJOIN_S = 7.0
 _POLL_S = 0.02
+
+
+class _NotSent(Exception):
+    """Kafka is away, and the record is sure not to have been written."""
 
 
 class Handler(Protocol):
@@ -57,10 +62,13 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
     ) -> None:
         self.settled = asyncio.Event()
         self._cluster, self._topic, self._session_s = cluster, cluster.topic("jobs"), session_timeout_s
-        self._handler, self._queues = handler, JobQueues(capacity, handler.run, load)
+        self._handler = handler
+        self._queues = JobQueues(capacity, handler.run, load, lambda: self._tracker.is_confirmed)
         self._consumer = cluster.group_consumer(
             group,
             session_timeout_s,
+            # Commits renew the fence during a drain too, so the group must not go on without this runner any sooner.
+            rebalance_timeout_ms=int(1000 * (_DRAIN_S + _PUBLISH_S + _REJOIN_S + session_timeout_s)),
             fetch_max_wait_ms=500 if cluster.fetch_wait_ms >= 100 else cluster.fetch_wait_ms,
         )
         self._next: dict[int, int] = {}
@@ -118,6 +126,8 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             self._publishing.add(task)
             try:
                 return await self._write(self._cluster.topic(kind), partition, record, tracker)
+            except _NotSent:
+                await asyncio.sleep(_COMMIT_EVERY_S)
             except KafkaError:
                 if not tracker.is_closed:
                     raise
@@ -127,22 +137,31 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _write(self, topic: str, partition: int, record: ProducerRecord, tracker: OffsetTracker) -> int:
         key, value, headers = record
         # A record that the broker refuses leaves a gap in its producer's sequence, and later writes then fail.
-        if is_large := size_of(record) > SURELY_ACCEPTED_BYTES:
-            producer = await self._start_producer(tracker)
-        else:
-            self._producer = self._producer or asyncio.create_task(self._start_producer(tracker))
-            producer = await asyncio.shield(self._producer)
+        is_large, producer, sent = size_of(record) > SURELY_ACCEPTED_BYTES, None, None
         try:
-            return int(
-                (await producer.send_and_wait(topic, value, key, partition, headers=list(headers))).offset
-            )
+            producer = await (self._start_producer(tracker) if is_large else self._shared_producer(tracker))
+            sent = await producer.send(topic, value, key, partition, headers=list(headers))
+            return int((await sent).offset)
+        except KafkaError as error:
+            if sent is None and is_transient(error):
+                raise _NotSent from error
+            raise
         finally:
-            if is_large:
+            if is_large and producer:
                 self._in_background(asyncio.create_task(_stop(producer)))
+
+    async def _shared_producer(self, tracker: OffsetTracker) -> AIOKafkaProducer:
+        if self._producer is None or (self._producer.done() and self._producer.exception()):
+            self._producer = asyncio.create_task(self._start_producer(tracker))
+        return await asyncio.shield(self._producer)
 
     async def _start_producer(self, tracker: OffsetTracker) -> AIOKafkaProducer:
         producer = internals.fence(self._cluster.producer(max_batch_size=65_536), tracker.wait_until_owner)
-        await producer.start()
+        try:
+            await producer.start()
+        except KafkaError:
+            await _stop(producer)
+            raise
         return producer
 
     def _end_generation(self) -> None:
@@ -190,17 +209,12 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.wait(cancelled, timeout=_PUBLISH_S)
 
     async def _prepare(self, tp: TopicPartition) -> None:
-        while True:
-            try:
-                return await self._catch_up(tp)
-            except IllegalStateError:
-                return  # another rebalance has begun
-            except (KafkaError, TimeoutError) as error:
-                if not is_transient(error):
-                    raise
-                await asyncio.sleep(_COMMIT_EVERY_S)
+        """The two parts are tried again apart, since only before any reading is the position the committed offset."""
+        with suppress(IllegalStateError):  # another rebalance has begun
+            await _until_done(lambda: self._take_over(tp))
+            await _until_done(lambda: self._catch_up(tp))
 
-    async def _catch_up(self, tp: TopicPartition) -> None:
+    async def _take_over(self, tp: TopicPartition) -> None:
         consumer, partition = self._consumer, tp.partition
         if partition in self._next and await self._handler.was_served_by_another(partition):
             consumer.pause(tp)
@@ -210,6 +224,9 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
             self._next[partition] = start
         consumer.seek(tp, self._next[partition])
         consumer.resume(tp)
+
+    async def _catch_up(self, tp: TopicPartition) -> None:
+        consumer, partition = self._consumer, tp.partition
         await self._commit()  # which opens the fence
         self._writable.add(partition)
         self._became_writable.set()
@@ -230,7 +247,8 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _commit(self) -> None:
         offsets = self._next | self._queues.lowest_offsets()
         self._tracker.committable = {TopicPartition(self._topic, p): offset for p, offset in offsets.items()}
-        await self._tracker.commit()
+        if await self._tracker.commit():
+            self._queues.look_again()  # they stand still while the fence is shut
 
     async def close(self, grace_s: float) -> None:
         """Call once `run` has ended. Jobs that outlast the grace stay uncommitted."""
@@ -245,6 +263,16 @@ class JobConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._end_generation()
         await self._consumer.stop()
         await asyncio.gather(*self._background, return_exceptions=True)
+
+
+async def _until_done(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await work()
+        except (KafkaError, TimeoutError) as error:
+            if not is_transient(error):
+                raise
+            await asyncio.sleep(_COMMIT_EVERY_S)
 
 
 async def _stop(producer: AIOKafkaProducer) -> None:

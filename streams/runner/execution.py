@@ -26,10 +26,11 @@ from streams.providers.http import UNKNOWN_REPLICA, CallFailed, HttpCall
 from streams.providers.meter import Meter
 from streams.providers.outgoing import deployments_of, excuse, other_models, outgoing
 from streams.providers.plugins import apply_plugins
-from streams.runner.admissions import ANSWER_S, Asker
+from streams.runner.admissions import ANSWER_S, NO_ANSWER, Asker
 from streams.runner.context import RunnerContext, own_fault
 from streams.runner.jobs import error_result
 from streams.runner.queues import QueuedJob
+from streams.wire.admissions import holds_something
 from streams.wire.job_headers import JobHeader
 
 CALL_TIMEOUT_S = 600.0
@@ -83,6 +84,10 @@ class Execution:
             return self._error(answer["problem"], "The worker could not route the request.")
         if (decision := answer.get("decision")) is None or decision["status"] == "expired":
             return max(answer.get("wait_ms", 1000) / 1000, len(value) / _ASKED_BYTES_PER_S)
+        if not self._job.may_call():
+            if holds_something(decision):
+                await self._context.report(self._asker.partition, no_call(plain.request_id))
+            return _AFTER_THROTTLE_S
         self.decision = decision
         update = {key: decision.get(key, "") for key in ("route", "policy_version")}
         update["recipe"] = decision.get("recipe", "default")
@@ -147,7 +152,9 @@ class Execution:
             api = next(api for api in APIS if api.name == name)
             apply_plugins(body, api, route)
         except BaseException as error:
-            context.report(partition, no_call(plain.request_id))
+            reported = context.report(partition, no_call(plain.request_id))
+            if isinstance(error, Exception):
+                await reported  # once a job has its result, nobody else would close its lease
             if isinstance(error, Refusal):
                 return self._error(
                     "policy_changed", "The runner's policy lacks the route that the worker chose."
@@ -166,6 +173,8 @@ class Execution:
                     self._asker, started := Started(**identity, **sizes)
                 ):
                     may_wait |= "wait_ms" in answer
+                    if answer is NO_ANSWER:
+                        break  # its late answer would be taken for that of the next choice, which has the same number
                     continue
                 context.report(partition, started)
             attempt += 1
@@ -182,7 +191,6 @@ class Execution:
                     self._failures += 1
                 continue
             result = self._answer(reply, "fallback" if attempt > 1 else decision["reason"])
-            result["model"], result["deployment"] = choice["model"], choice["deployment"]
             result["degraded"] = decision["degraded"] or attempt > 1
             return result
         if may_wait and self._failures < MAX_FAILED_CALLS:
@@ -224,6 +232,8 @@ class Execution:
             reported = self._context.report(self._asker.partition, event)
             self._calls = [*self._calls, _call_report(event, failure, http, policy)][-_MAX_LISTED_CALLS:]
         await reported
+        if failure.status == "ok":
+            self._job.call_ended()
         if failure.status != "ok":
             raise failure
         return reply
@@ -234,6 +244,8 @@ class Execution:
     def _error(self, reason: str, message: str) -> Result:
         result = error_result(self._request, reason, message)
         result["calls"] = self._calls
+        if self._calls:
+            result["model"], result["deployment"] = self._calls[-1]["model"], self._calls[-1]["deployment"]
         add_totals(result)
         return result
 

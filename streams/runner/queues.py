@@ -16,6 +16,7 @@ from typing import Any
 
 from aiokafka import ConsumerRecord
 
+from streams.kafka.records import is_transient
 from streams.tasks import cancel_until_done
 
 MAX_QUEUES = 1024  # further ones share a queue for each partition
@@ -25,6 +26,7 @@ _LOADED_JOBS = 256  # of one queue
 _MAX_ASKING = 32  # jobs of one queue that have begun and are not yet admitted
 _REST_S_PER_QUEUE = 0.002  # which bounds the questions of all waiting queues to 500 a second
 _KEPT_PER_THROTTLE = 0.7
+_RETRY_S = 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +36,7 @@ class QueuedJob:
     state: Any = None  # what its handler keeps from one turn to the next
     began_s: float = 0.0
     drains: bool = False  # whether a rebalance should wait a little for it
+    has_woken: bool = False
 
     def __lt__(self, other: "QueuedJob") -> bool:
         return bool(self.record.offset < other.record.offset)
@@ -44,6 +47,15 @@ class QueuedJob:
             queue.asking.remove(self)
             queue.most_asking = min(_MAX_ASKING, queue.most_asking + 1)
             queue.changed.set()
+
+    def call_ended(self) -> None:
+        """Its completion is in Kafka, so the next job may ask while this one's result is being written."""
+        self.queue.owner.wake(self.queue)
+        self.has_woken = True
+
+    def may_call(self) -> bool:
+        """False once its partition may be another runner's, or is about to be."""
+        return self.queue.owner.is_serving(self.queue.partition)
 
     def throttled(self) -> None:
         """A provider has a limit that the policy does not declare. Calls that began together count once."""
@@ -58,6 +70,7 @@ class JobQueue:
 
     partition: int
     name: str
+    owner: "JobQueues"
     running: dict[asyncio.Task[float | None], QueuedJob] = field(default_factory=dict)
     loaded: list[QueuedJob] = field(default_factory=list)  # a heap
     unloaded: "array[int]" = field(default_factory=lambda: array("q"))
@@ -66,6 +79,7 @@ class JobQueue:
     most_running: float = inf
     throttled_s: float = 0.0
     rests_until_s: float = 0.0
+    woken_s: float = 0.0
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def may_start(self) -> bool:
@@ -87,7 +101,8 @@ Load = Callable[[int, Sequence[int], int], Awaitable[tuple[list[ConsumerRecord],
 class JobQueues:
     """Owns the queues and their tasks. A job stays listed until it has ended, or its partition is dropped."""
 
-    def __init__(self, capacity: int, run: Run, load: Load) -> None:
+    def __init__(self, capacity: int, run: Run, load: Load, is_owner: Callable[[], bool]) -> None:
+        self._is_owner = is_owner
         self.error: asyncio.Future[BaseException] = asyncio.Future()
         self.open_partitions: set[int] = set()
         self._run, self._load, self._places = run, load, asyncio.Semaphore(capacity)
@@ -104,7 +119,7 @@ class JobQueues:
         if (key := (record.partition, name)) not in self._queues and len(self._queues) >= MAX_QUEUES:
             key = record.partition, ""
         if (queue := self._queues.get(key)) is None:
-            queue = self._queues[key] = JobQueue(*key)
+            queue = self._queues[key] = JobQueue(*key, self)
             self._feeders[queue] = feeder = asyncio.create_task(self._feed(queue))
             feeder.add_done_callback(self.note_error)
         if queue.unloaded or len(queue.loaded) >= _LOADED_JOBS or self._loaded_bytes >= MAX_LOADED_BYTES:
@@ -116,6 +131,9 @@ class JobQueues:
 
     def open(self, partition: int) -> None:
         self.open_partitions.add(partition)
+        self.look_again()
+
+    def look_again(self) -> None:
         for queue in self._queues.values():
             queue.changed.set()
 
@@ -150,11 +168,19 @@ class JobQueues:
         heapq.heappush(job.queue.loaded, job)
         self._loaded_bytes += job.record.serialized_value_size
 
+    def is_serving(self, partition: int) -> bool:
+        """A runner that wakes from a freeze starts nothing until the group has confirmed its place."""
+        return partition in self.open_partitions and not self.error.done() and self._is_owner()
+
     def _may_start(self, queue: JobQueue) -> bool:
-        return queue.partition in self.open_partitions and not self.error.done() and queue.may_start()
+        return self.is_serving(queue.partition) and queue.may_start()
 
     async def _feed(self, queue: JobQueue) -> None:
-        while queue.loaded or queue.unloaded or queue.running:
+        # A Kafka client can swallow the cancellation of a dropped queue's feeder.
+        while queue in self._feeders:
+            if not (queue.loaded or queue.unloaded or queue.running):
+                self._remove(queue)
+                return
             rest_s = queue.rests_until_s - time.monotonic()
             if not self._may_start(queue):
                 queue.changed.clear()
@@ -169,11 +195,18 @@ class JobQueues:
                     self._start(queue)
                 else:
                     self._places.release()
-        self._remove(queue)
 
     async def _load_more(self, queue: JobQueue) -> None:
         room_bytes = (MAX_LOADED_BYTES - self._loaded_bytes) // 8
-        records, count = await self._load(queue.partition, queue.unloaded[:_LOADED_JOBS], room_bytes)
+        try:
+            records, count = await self._load(queue.partition, queue.unloaded[:_LOADED_JOBS], room_bytes)
+        except Exception as error:
+            if not is_transient(error):
+                raise
+            await asyncio.sleep(_RETRY_S)
+            return
+        if queue not in self._feeders:
+            return
         del queue.unloaded[:count]
         self._unloaded_count -= count
         for record in records:
@@ -183,6 +216,7 @@ class JobQueues:
         job = heapq.heappop(queue.loaded)
         self._loaded_bytes -= job.record.serialized_value_size
         self._resting.pop(queue, None)
+        job.drains = job.has_woken = False
         job.began_s, task = time.monotonic(), asyncio.ensure_future(self._run(job))
         queue.running[task] = job
         queue.asking.add(job)
@@ -191,28 +225,32 @@ class JobQueues:
     def _ended(self, task: asyncio.Task[float | None], job: QueuedJob) -> None:
         queue = job.queue
         self._places.release()
-        if task.cancelled() or self.note_error(task) or queue not in self._feeders:
+        if self.note_error(task) or queue not in self._feeders:
             return  # it stays listed, so no commit passes it
         del queue.running[task]
-        if (wait_s := task.result()) is None:
+        if (wait_s := _RETRY_S if task.cancelled() else task.result()) is None:
             job.admitted()
             queue.most_running += 1 / queue.most_running
-            self._wake(queue)
+            if not job.has_woken:
+                self.wake(queue)
         else:
             queue.asking.discard(job)
             self._push(job)
-            self._resting[queue] = None
-            queue.most_asking = 1
-            queue.rests_until_s = time.monotonic() + max(wait_s, _REST_S_PER_QUEUE * len(self._resting))
+            # One up for each call and one down for each wait, so a slow round trip to the worker limits no rate.
+            queue.most_asking = max(1, queue.most_asking - 1)
+            # If a call ended while this job asked, the answer may be out of date already.
+            if job.drains or queue.woken_s < job.began_s:
+                self._resting[queue] = None
+                queue.rests_until_s = time.monotonic() + max(wait_s, _REST_S_PER_QUEUE * len(self._resting))
         queue.changed.set()
 
-    def _wake(self, ended: JobQueue) -> None:
+    def wake(self, ended: JobQueue) -> None:
         """A call has ended, so there may be capacity: for the queue that has waited longest, or for its own."""
         first = next(iter(self._resting), ended)
         alike = next((queue for queue in self._resting if queue.name == ended.name), ended)
         for queue in {first, alike}:
             self._resting.pop(queue, None)
-            queue.rests_until_s = 0.0
+            queue.rests_until_s, queue.woken_s = 0.0, time.monotonic()
             queue.changed.set()
 
     def note_error(self, task: asyncio.Task[Any]) -> bool:

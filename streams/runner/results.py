@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _MAX_JOBS_WITH_STEPS = 50_000
 _MAX_STEPS = 4096  # of one job
+_AFTER_OUTAGE_S = 1.0
 Publish = Callable[[str, int, ProducerRecord, Callable[[], bool]], Awaitable[int | None]]
 
 
@@ -44,12 +45,17 @@ class ResultJobs:
     ) -> None:
         self._context, self._history, self._replies = context, history, replies
         self._find, self._publish_fenced = find, publish
-        self._running: set[JobName] = set()
+        self._running: dict[JobName, QueuedJob] = {}
+        # By partition and job offset, the results of finished jobs whose replies may have been lost with their runner.
+        self._unreplied: dict[int, dict[int, int]] = {}
         # By an unfinished job's partition and request offset, where its steps are.
         self._steps: BoundedDict[tuple[int, int], list[int]] = BoundedDict(_MAX_JOBS_WITH_STEPS)
 
     async def gained(self, partition: int, offset: int) -> None:
         self._steps.replace([item for item in self._steps.items() if item[0][0] != partition])
+        # A job that was cancelled may not have ended yet, and must not pass for a twin of its next run.
+        self._running = {name: job for name, job in self._running.items() if name[1] != partition}
+        self._unreplied[partition] = {}
         await self._history.learn_finished(partition, offset)
 
     def caught_up(self, partition: int) -> None:
@@ -68,9 +74,10 @@ class ResultJobs:
             return None
         if self._history.has_result(record.partition, job_header.offset) and (request := _request_in(record)):
             name = request.request_id, record.partition, job_header.offset
-            needs_reply = job_header.reply_to and self._history.result_offset(name) is not None
-            if self._history.is_finished(name) and not needs_reply:
-                return None
+            if self._history.is_finished(name):
+                if not job_header.reply_to or (offset := self._history.result_offset(name)) is None:
+                    return None
+                self._unreplied[record.partition][record.offset] = offset
         return job_header.queue or job_header.route
 
     def _note(self, record: ConsumerRecord) -> None:
@@ -92,12 +99,16 @@ class ResultJobs:
             await self._context.write("dead-letters", 0, dead_letter(record, "unreadable_job", message, None))
             return None
         if (name := (request.request_id, record.partition, job_header.offset)) in self._running:
+            self._unreplied[record.partition].pop(record.offset, None)
             return None
-        self._running.add(name)
+        self._running[name], unreplied = job, self._unreplied[record.partition]
         try:
-            if self._history.is_finished(name):
-                # Its reply may have been lost with the runner that wrote the result.
-                value = await self._written(name) if job_header.reply_to else None
+            if (offset := unreplied.get(record.offset)) is not None:
+                written = await self._history.read("results", record.partition, offset)
+                value = written.value if written else None
+                del unreplied[record.offset]
+            elif self._history.is_finished(name):
+                value = None
             elif isinstance(outcome := await self._result(request, job, job_header), float):
                 return outcome
             else:
@@ -107,12 +118,8 @@ class ResultJobs:
                 await self._reply(record, job_header.reply_to, value)
             return None
         finally:
-            self._running.discard(name)
-
-    async def _written(self, name: JobName) -> bytes | None:
-        offset = self._history.result_offset(name)
-        record = None if offset is None else await self._history.read("results", name[1], offset)
-        return record.value if record else None
+            if self._running.get(name) is job:
+                del self._running[name]
 
     async def _result(self, request: Request, job: QueuedJob, job_header: JobHeader) -> Result | float:
         looper = partial(self._run_looper, job, request.request_id)
@@ -131,7 +138,7 @@ class ResultJobs:
                     )
         except Exception as error:
             if is_transient(error):
-                raise
+                return _AFTER_OUTAGE_S  # a looper then goes on from its finished steps
             result = error_result(request, "internal_error", own_fault(job.record, error))
         result.setdefault("policy_version", job_header.policy_version)
         if route := result.pop("route", job_header.route):
@@ -205,7 +212,10 @@ class ResultJobs:
             offset = await write((record.key, value, headers), is_wanted)
         except MessageSizeTooLargeError:
             value = to_json(too_large(result))
-            offset = await write((None, value, headers), is_wanted)
+            try:
+                offset = await write((record.key, value, headers), is_wanted)
+            except MessageSizeTooLargeError:
+                offset = await write((None, value, headers), is_wanted)
         if offset is None:
             return None
         self._history.add(name, offset)

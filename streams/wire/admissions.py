@@ -49,5 +49,9 @@ class Answer(TypedDict, total=False):
     job_header: str  # of slow work that the selection needs first
 
 
+def holds_something(decision: Decision) -> bool:
+    return "lease" in decision or "reserved_cost" in decision.get("job", ())
+
+
 def admission_of(record: ConsumerRecord) -> Admission | None:
     return header_of(record, ADMISSION_HEADER, Admission)

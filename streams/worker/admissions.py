@@ -5,14 +5,14 @@ import time
 import orjson
 from aiokafka import ConsumerRecord
 
-from selector import Decision, InvalidEvent, Request, Started
+from selector import InvalidEvent, Request, Started
 from selector.engine import AlreadyAnswered
 from selector.model.decision import Refusal
 from selector.model.events import REPORTS, REQUESTS, parse_event
 from selector.model.jobs import NeedsJob
 from selector.pipeline.queueing import must_wait
 from streams.kafka.records import ProducerRecord
-from streams.wire.admissions import Admission, Answer
+from streams.wire.admissions import Admission, Answer, holds_something
 from streams.wire.envelopes import sent_s_of
 from streams.wire.job_headers import waiting_job_header
 from streams.worker.crash_guard import CRASHED
@@ -35,10 +35,12 @@ def answer_admission(
     try:
         if has_crashed:
             answer["problem"] = CRASHED
-        elif admission.kind == "call":
-            answer = _admit(state, record, admission, now_s)
         elif progress.journalled and (value := progress.earlier_answer(record.offset, admission.call_id)):
             answer["decision"] = orjson.loads(value)
+        elif _was_read_before(record, progress):
+            answer["wait_ms"] = 1  # its job may have ended since, and then nobody would give a lease back
+        elif admission.kind == "call":
+            answer = _admit(state, record, admission, now_s)
         elif "decision" in (answer := _route(state, record, admission, now_s)):
             entry = admission.call_id.encode(), orjson.dumps(answer["decision"]), ()
     except AlreadyAnswered:
@@ -50,15 +52,17 @@ def answer_admission(
     except Exception as error:
         state.dead_letters.add_own_fault(record, error, admission.call_id, output.journal)
         answer["problem"] = "internal_error"
-    is_granted = _holds_something(answer["decision"]) if "decision" in answer else not answer
+    is_granted = holds_something(answer["decision"]) if "decision" in answer else not answer
     headers = admission.model_copy(update={"found": None, "is_granted": is_granted}).as_headers()
     tp = state.settings.cluster.topic("jobs"), record.partition
     output.jobs.setdefault(tp, []).append((admission.id.encode(), orjson.dumps(answer), headers))
     return entry
 
 
-def _holds_something(decision: Decision) -> bool:
-    return "lease" in decision or "reserved_cost" in decision.get("job", ())
+def _was_read_before(record: ConsumerRecord, progress: PartitionProgress) -> bool:
+    """By an earlier owner, which went on to decide a later record. The times tell if the topic was made anew."""
+    last = next(reversed(progress.journalled.values()), None)
+    return last is not None and bool(record.timestamp / 1000 <= orjson.loads(last)["time"])
 
 
 def _admit(state: WorkerState, record: ConsumerRecord, admission: Admission, now_s: float) -> Answer:

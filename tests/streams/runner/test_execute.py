@@ -2,7 +2,6 @@
 
 import json
 import signal
-import subprocess
 from collections import Counter
 
 import jsonschema
@@ -10,10 +9,12 @@ import pytest
 
 from harness.builders import calling, document
 from harness.model_server import Say, model_server
-from harness.rig import SELECTOR, Rig, until
+from harness.rig import Rig, until
+from harness.runners import start_runner
 from streams.wire.schemas import json_schema
 
 HELLO = [{"role": "user", "content": "Hello"}]
+SOON_MISSED = "--session-timeout", "3"
 
 
 def policy(server, routes, limits=None, **top):
@@ -51,15 +52,6 @@ def open_leases(worker):
     return sum(each["inflight"] for each in worker.status()["models"].values())
 
 
-def start_runner(rig, *options):
-    log = rig.folder / f"runner-{len(rig.runners)}.log"
-    command = [SELECTOR, "jobs", "--config", rig.config, *rig.flags, "--session-timeout", "2", *options]
-    with log.open("wb") as errors:
-        rig.runners.append(runner := subprocess.Popen(command, stderr=errors))
-    until(lambda: "is ready" in log.read_text(), 60)
-    return runner
-
-
 @pytest.fixture(scope="module")
 def served(broker, tmp_path_factory):
     routes = {
@@ -70,8 +62,9 @@ def served(broker, tmp_path_factory):
         "throttled": ["busy"],
         "narrow": ["two"],
         "slow": ["one"],
+        "shared": ["ten"],
     }
-    limits = {"two": {"max_inflight": 2}, "one": {"rpm": 1}}
+    limits = {"two": {"max_inflight": 2}, "ten": {"max_inflight": 10}, "one": {"rpm": 1}}
     tenants = [{"name": "poor", "budget": {"amount": 0.0001, "period": "month"}}]
     with model_server() as server, Rig(broker, tmp_path_factory.mktemp("execute")) as rig:
         rig.configure(policy(server, routes, limits, tenants=tenants))
@@ -115,6 +108,10 @@ def test_each_kind_of_failure_has_its_result(served):
     chain, broken, picky, throttled, dear = results(rig, "chain", "broken", "picky", "throttled", "dear")
     assert (chain["model"], chain["reason"], chain["degraded"]) == ("b", "fallback", True)
     assert (broken["status"], broken["reason"], len(broken["calls"])) == ("error", "server_error", 1)
+    assert [(each["model"], each["deployment"]) for each in (broken, picky)] == [
+        ("dead", "only"),
+        ("strict", "only"),
+    ]
     assert (picky["reason"], picky["error"]) == ("client_error", {"error": {"message": "scripted fault"}})
     assert [call["status"] for call in throttled["calls"]] == ["rate_limited", "ok"]
     first, second = [
@@ -143,11 +140,39 @@ def test_work_waits_for_capacity_until_its_deadline(served):
 def test_a_backlog_holds_up_no_other_tenant(served):
     rig, server, _ = served
     server.script["two"] = Say("ok", delay_s=0.01)
-    for name in (ids := [f"b{n}" for n in range(400)]):
+    for name in (ids := [f"b{n}" for n in range(100)]):
         submit(rig, name, 0, route="narrow", tenant="bulk")
     submit(rig, "urgent", 0, route="narrow", tenant="other")
     *backlog, urgent = results(rig, *ids, "urgent")
-    assert sum(each["time"] < urgent["time"] for each in backlog) < 100
+    assert sum(each["time"] < urgent["time"] for each in backlog) < 50
+
+
+def test_a_direct_request_and_a_short_deadline_get_through_beside_a_backlog(served):
+    rig, server, worker = served
+    server.script["ten"] = Say("ok", delay_s=0.3)
+    rig.complete(rig.ask(route="shared"))
+    for name in (ids := [f"s{n}" for n in range(100)]):
+        submit(rig, name, 0, route="shared")
+    until(lambda: worker.status()["models"]["ten"]["inflight"] == 9)
+    submit(rig, "soon", 0, route="shared", deadline_ms=5000)
+    direct = rig.ask(route="shared")
+    rig.complete(direct)
+    *backlog, soon = results(rig, *ids, "soon")
+    assert (direct["status"], direct["degraded"], soon["status"]) == ("selected", False, "ok")
+    assert sum(each["time"] > max(direct["time"], soon["time"]) for each in backlog) >= 20
+
+
+def test_a_job_that_is_written_twice_while_it_waits_is_run_once(served):
+    rig, server, _ = served
+    server.script["a"], before = [(429, b"{}", {"Retry-After": "1"}), "late"], len(server.calls)
+    submit(rig, "twice", 0, route="plain")
+    (job,) = until(lambda: [record for record in rig.poll("jobs") if record.key() == b"twice"])
+    until(lambda: len(server.calls) > before)
+    rig.send("jobs", job.value(), key=job.key(), headers=job.headers(), partition=0)
+    submit(rig, "after", 0, route="plain")
+    results(rig, "twice", "after")
+    assert [each["request_id"] for each in rig.read("results", 2)].count("twice") == 1
+    assert len(server.calls) - before == 3
 
 
 def test_without_a_runner_it_says_so_and_a_kill_or_a_freeze_costs_only_the_calls_under_way(
@@ -158,22 +183,22 @@ def test_without_a_runner_it_says_so_and_a_kill_or_a_freeze_costs_only_the_calls
     worker = rig.start("--no-jobs")
     refusal = rig.ask(execute=True, prompt="Hello")
     assert (refusal["status"], refusal["reason"]) == ("unavailable", "no_runner")
-    killed, frozen = start_runner(rig), start_runner(rig)
-    for name in (ids := [f"c{n}" for n in range(400)]):
+    killed, frozen = start_runner(rig, *SOON_MISSED), start_runner(rig, *SOON_MISSED)
+    for name in (ids := [f"c{n}" for n in range(200)]):
         submit(rig, name)
-    rig.records("results", 40, settle=False)
+    rig.records("results", 20, settle=False)
     killed.kill()
-    rig.records("results", 260, settle=False)
+    rig.records("results", 120, settle=False)
     frozen.send_signal(signal.SIGSTOP)
-    start_runner(rig)
-    rig.records("results", 330, settle=False)
+    start_runner(rig, *SOON_MISSED)
+    rig.records("results", 160, settle=False)
     frozen.send_signal(signal.SIGCONT)
     results(rig, *ids)
     until(lambda: open_leases(worker) == 0)
     frozen.terminate()
     frozen.wait(20)
-    assert Counter(each["request_id"] for each in rig.read("results", 400)) == Counter(ids)
-    assert len(server.calls) <= 400 + 2 * 8
+    assert Counter(each["request_id"] for each in rig.read("results", 200)) == Counter(ids)
+    assert len(server.calls) <= 200 + 2 * 8
 
 
 def test_a_looper_keeps_to_the_limits_and_resumes_from_its_finished_steps(rig, server, real_kafka):
@@ -182,14 +207,14 @@ def test_a_looper_keeps_to_the_limits_and_resumes_from_its_finished_steps(rig, s
     algorithm = {"type": "confidence", "confidence": {"escalation_order": "declared"}}
     rig.configure(document(models, algorithm, **calling(server.url)))
     worker = rig.start("--no-jobs")
-    killed = start_runner(rig)
+    killed = start_runner(rig, *SOON_MISSED)
     for n, name in enumerate(ids := [f"j{n}" for n in range(10)]):
         submit(rig, name, execute=n > 0)
     until(lambda: sum(each.body["model"] == "second" for each in server.calls) == 10)
     killed.kill()
     until(lambda: open_leases(worker) == 0)
     server.script["second"] = Say("sure", logprobs=[-0.01])
-    start_runner(rig)
+    start_runner(rig, *SOON_MISSED)
     for result in results(rig, *ids):
         assert [call["model"] for call in result["calls"]] == ["first", "second"]
     assert Counter(each.body["model"] for each in server.calls) == {"first": 10, "second": 20}

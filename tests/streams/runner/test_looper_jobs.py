@@ -3,7 +3,6 @@
 import asyncio
 import json
 import signal
-import subprocess
 
 import jsonschema
 import psutil
@@ -11,7 +10,8 @@ import pytest
 
 from harness.builders import ROOT, calling, document
 from harness.model_server import FAULTS, Say
-from harness.rig import SELECTOR, Rig, selector, until
+from harness.rig import Rig, selector, until
+from harness.runners import start_runner
 from streams.client import Client
 from streams.wire.schemas import json_schema
 
@@ -139,25 +139,21 @@ def test_a_killed_worker_loses_no_job_and_repeats_no_finished_one(rig, server, r
     assert sorted(call.body["model"] for call in server.calls) == ["quick", "quick", "slow", "slow"]
 
 
-def test_jobs_wait_for_a_runner_and_a_second_runner_shares_them(rig, server, real_kafka):
+def test_a_looper_needs_a_runner_and_a_second_runner_shares_the_jobs(rig, server, real_kafka):
     rig.configure(policy(server, [route("r", "ratings", {}, "A")]))
     rig.start("--no-jobs")
     server.script["A"] = Say("done", delay_s=0.5)
+    assert rig.ask(prompt="hi")["reason"] == "no_runner"
+    start_runner(rig, "--max-jobs", "2")
     for n in range(40):
         rig.send("requests", {"request_id": f"r{n}", "prompt": "hi"})
-    rig.read("decisions", 40)
-    assert not server.calls
-    command = [SELECTOR, "jobs", "--config", rig.config, *rig.flags, "--max-jobs", "2"]
-    runners = [subprocess.Popen(command, stderr=subprocess.DEVNULL)]
-    try:
-        rig.records("results", 2, settle=False)
-        assert server.peak_inflight == 2
-        runners.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-        results = rig.read("results", 40, 90)
-    finally:
-        for runner in runners:
-            runner.terminate()
-    assert [runner.wait(15) for runner in runners] == [0, 0]
+    rig.records("results", 2, settle=False)
+    assert server.peak_inflight == 2
+    start_runner(rig, "--max-jobs", "2")
+    results = rig.read("results", 40, 90)
+    for runner in rig.runners:
+        runner.terminate()
+    assert [runner.wait(15) for runner in rig.runners] == [0, 0]
     assert sorted(result["request_id"] for result in rig.read("results", 40)) == sorted(
         f"r{n}" for n in range(40)
     )
@@ -231,6 +227,7 @@ def test_a_result_that_the_broker_refuses_ends_its_job_and_no_other(rig, server,
         return [(await run(client, prompt="hi", session_id="one partition"))["reason"] for _ in range(3)]
 
     assert through(rig, talk) == ["all_answered", "result_too_large", "all_answered"]
+    assert {record.key() for record in rig.records("results", 3)} == {b"one partition"}
     assert (len(server.calls), "runner ended" in worker.log.read_text()) == (3, False)
 
 
