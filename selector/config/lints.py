@@ -6,8 +6,9 @@ from statistics import median_low
 from selector.config.models import Declared
 from selector.config.schema import Profile
 from selector.policy import Recipe, Route
-from selector.schema.diagnostics import Diagnostics
+from selector.schema.diagnostics import Diagnostics, dotted
 from selector.schema.section import KeyPath
+from selector.signals.learned.catalog import CATALOG
 from selector.signals.schema import Rule
 
 _PLAUSIBLE_PER_1M = (0.001, 1000.0)
@@ -30,8 +31,7 @@ def warn_of_prices(models: Mapping[str, Declared], diagnostics: Diagnostics) -> 
 
 
 def warn_of_routes(recipes: Sequence[tuple[Recipe, Profile, KeyPath]], diagnostics: Diagnostics) -> None:
-    needs: set[str] = set()
-    needy: list[KeyPath] = []
+    _warn_of_signals(recipes, diagnostics)
     for recipe, profile, path in recipes:
         unconditional = [
             route for route in recipe.routes.values() if route.condition is None and not route.is_only_named
@@ -43,9 +43,6 @@ def warn_of_routes(recipes: Sequence[tuple[Recipe, Profile, KeyPath]], diagnosti
             at = (*path, "decisions", position)
             for inner, message in _route_lints(route):
                 diagnostics.warn((*at, *inner), message)
-            if route.condition and route.condition.needs:
-                needs.update(route.condition.needs)
-                needy.append((*at, "rules"))
             if route.is_only_named:
                 continue
             if (other := _shadowing(route, recipe, unconditional)) is None:
@@ -64,8 +61,24 @@ def warn_of_routes(recipes: Sequence[tuple[Recipe, Profile, KeyPath]], diagnosti
                 f"{winner!r} ties with {_listed([repr(name) for name, _ in losers])}: they match the same"
                 " requests at the same priority, and it wins only because its name sorts first",
             )
-    for at in needy:
-        diagnostics.warn(at, f"depends on signals that the caller must supply: {_listed(sorted(needs))}")
+
+
+def _warn_of_signals(recipes: Sequence[tuple[Recipe, Profile, KeyPath]], diagnostics: Diagnostics) -> None:
+    # Most of the catalogue is never read, so a variable that is not set in it is no news.
+    diagnostics.ignored.add(CATALOG)
+    if CATALOG in diagnostics.lines and not any(recipe.learned for recipe, _, _ in recipes):
+        diagnostics.unused.add(dotted(CATALOG))
+    for recipe, _, path in recipes:
+        for reason, keys in keys_by_text(recipe.learned.lacking if recipe.learned else {}).items():
+            diagnostics.warn((*path, "signals"), f"unknown unless the request supplies it: {keys} ({reason})")
+
+
+def keys_by_text(text_by_key: Mapping[str, str]) -> dict[str, str]:
+    """Each text, with a short list of the signals that it holds for."""
+    keys: dict[str, list[str]] = {}
+    for key, text in sorted(text_by_key.items()):
+        keys.setdefault(text, []).append(key)
+    return {text: _listed(each) for text, each in keys.items()}
 
 
 def _listed(names: Sequence[str]) -> str:

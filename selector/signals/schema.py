@@ -5,7 +5,19 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import Field
 
 from selector.schema.section import Label, Section, lower
-from selector.signals.base import Bounds, Domain, Learned
+from selector.signals.base import (
+    Bounds,
+    Classifier,
+    Complexity,
+    Domain,
+    Embedding,
+    Jailbreak,
+    Kb,
+    Learned,
+    Pii,
+    Preference,
+    Reask,
+)
 from selector.signals.envelope import Context, Conversation, InputModality, Metadata, RoleBinding
 from selector.signals.keywords import Keyword
 from selector.signals.structure import EventSignal, Structure
@@ -25,19 +37,19 @@ class Signals(Section):
     role_bindings: Listed[RoleBinding]
     input_modality: Listed[InputModality]
     domains: Listed[Domain]
-    embeddings: Listed[Learned]
+    embeddings: Listed[Embedding]
     user_feedbacks: Listed[Learned]
-    reasks: Listed[Learned]
-    preferences: Listed[Learned]
-    classifiers: Listed[Learned]
+    reasks: Listed[Reask]
+    preferences: Listed[Preference]
+    classifiers: Listed[Classifier]
     fact_check: Listed[Learned]
     language: Listed[Learned]
-    complexity: Listed[Learned]
+    complexity: Listed[Complexity]
     modality: Listed[Learned]
-    jailbreak: Listed[Learned]
+    jailbreak: Listed[Jailbreak]
     safety: Listed[Learned]
-    pii: Listed[Learned]
-    kb: Listed[Learned]
+    pii: Listed[Pii]
+    kb: Listed[Kb]
 
 
 class Partition(Section):

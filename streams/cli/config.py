@@ -12,7 +12,7 @@ from streams.cli.output import open_output, print_table
 from streams.errors import BadInput
 
 if TYPE_CHECKING:
-    from selector.policy import Route
+    from selector.policy import Policy, Route
 
 
 @click.group()
@@ -43,19 +43,38 @@ def validate(file: Path | None, config: Path | None, catalogs: tuple[Path, ...])
     click.echo(
         f"{config} is valid. Models: {len(policy.models)}. Routes: {len(routes)}. Version: {policy.version}.\n"
     )
-    print_table(("Recipe", "Route", "Priority", "Matches", "Algorithm", "Candidates"), map(_row, routes))
+    print_table(
+        ("Recipe", "Route", "Priority", "Matches", "Algorithm", "Candidates"),
+        (_row(route, policy) for route in routes),
+    )
+    _print_signals(policy)
     if policy.unused:
         click.echo(f"Accepted but not used: {', '.join(policy.unused)}")
 
 
-def _row(route: "Route") -> tuple[object, ...]:
+def _print_signals(policy: "Policy") -> None:
+    from selector.config.lints import keys_by_text
+
+    for name, recipe in policy.recipes.items():
+        if recipe.learned is None:
+            continue
+        click.echo("Learned signals" + f" of the recipe {name}" * (name != "default") + ":")
+        for method, keys in keys_by_text(recipe.learned.methods).items():
+            click.echo(f"  {keys}\n    computed by {method}")
+        for reason, keys in keys_by_text(recipe.learned.lacking).items():
+            click.echo(f"  {keys}\n    unknown unless the request supplies it: {reason}")
+        click.echo()
+
+
+def _row(route: "Route", policy: "Policy") -> tuple[object, ...]:
+    learned = policy.recipes[route.recipe].learned
     matches = (
         "by name"
         if route.is_only_named
         else "always"
         if route.condition is None
         else "by caller's signals"
-        if route.condition.needs
+        if learned and not route.condition.needs <= learned.computable
         else "by rules"
     )
     serves = ", ".join(candidate.label for candidate in route.candidates)

@@ -179,10 +179,10 @@ def test_a_thousand_deep_rule_tree_is_refused():
         (
             document(
                 {"A": {}},
-                route={"rules": {"type": "pii", "name": "p"}},
-                routing={"signals": {"pii": [{"name": "p"}]}},
+                route={"rules": {"type": "safety", "name": "p"}},
+                routing={"signals": {"safety": [{"name": "p"}]}},
             ),
-            "must supply: pii:p",
+            "unknown unless the request supplies it: safety:p",
         ),
         (
             {

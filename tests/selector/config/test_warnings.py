@@ -54,6 +54,4 @@ def test_a_warning_is_told_once_with_its_other_lines():
     ]
     assert warnings(*routes) == (
         "f:5: routing.decisions[0].emits: is accepted but not honoured (and 2 more, on lines 6, 7)",
-        "f:5: routing.decisions[0].rules: depends on signals that the caller must supply: pii:p, pii:q"
-        " (and 2 more, on lines 6, 7)",
     )
