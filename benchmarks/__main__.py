@@ -37,6 +37,12 @@ def fuzz(runs):
     fuzz.fuzz(runs)
 
 
+def pii(runs):
+    from benchmarks import personal_data  # here, for the same reason
+
+    personal_data.pii(runs)
+
+
 def sizing(runs):
     from benchmarks import sizing  # here, for the same reason
 
@@ -62,6 +68,7 @@ IN_PROCESS = {
     "fuzz": fuzz,
     "http": gateway.libraries,
     "sizing": sizing,
+    "pii": pii,
 }
 ON_KAFKA = {
     "throughput": kafka.throughput,

@@ -6,7 +6,8 @@ from selector.schema.patterns import Pattern, pattern
 
 _REACH_CHARACTERS = 48
 _PHONE = (
-    r"(?:\A|[^a-z])(?:tel|tél|tlf|ph|mob|cell?|fax|call|dial|ring|sms|text|handy|móvil|numer)[^a-z]"
+    r"(?:\A|[^a-z])(?:tel|tél|tlf|ph|mob|cell?|fax|dial|sms|handy|móvil|numer)[^a-z]"
+    r"|(?:\A|[^a-z])(?:call|ring|text)(?:ed|ing)?(?:[ :]*\z| (?:me|mig|us|him|her|them|back|\w+ (?:at|on))[^a-z])"
     r"|phone|mobil|whatsapp|hotline|landline|msisdn|(?:reach|contact)(?:ed)? (?:\w+ )?(?:at|on)|my number|contact.n"
     r"|telef|teléf|téléph|portable|appel|joign|joindre|rufnummer|anruf|ruf(?:en)? |erreich|festnetz|celular|cellulare"
     r"|ll[aá]m[ae]|ligue|ligar|chiam|bel me|zadzwo|тел[.:]|телефон|звон|моб[.и]"
@@ -17,8 +18,9 @@ _OTHER = (
     r"|id|uuid|timestamp|version|build|transaction|shipment|parcel|seed|commande|facture|colis|pedido|factura|fatura"
     r"|ordine|fattura)|(?:bestell|rechnungs?|sendungs|auftrags?|artikel|serien|kunden)(?:ung)?"
     r"|заказа?|сч[её]т|订单|单号|编号|注文|追跡|伝票|주문|송장)"
-    r"(?:[ _-]?(?:number|nummer|no|nr|num|id|code|n[°º]|№|号码?|番号|번호))?(?: is| ist| est| es|[是为は는])?[ .:=#\"']*\z"
 )
+_NUMBER = r"(?:[ _-]?(?:number|nummer|no|nr|num|id|code|n[°º]|№|#|号码?|番号|번호))"
+_JOINT = r"(?: is| ist| est| es|[是为は는])?[ .:=#\"']*\z"
 
 
 def names_a_phone(text: str, start: int, end: int) -> bool:
@@ -29,10 +31,10 @@ def names_a_phone(text: str, start: int, end: int) -> bool:
     return any(word in text[end : end + 8] for word in ("電話", "連絡", "전화", "연락"))
 
 
-def names_another_number(text: str, start: int) -> bool:
-    """A label such as "order no." stands directly before the number."""
+def names_another_number(text: str, start: int, is_strict: bool = False) -> bool:
+    """A label stands directly before the number. Strictly, "order no." is one and "order" is not."""
     words = _words_before(text, start)
-    return bool(_patterns()[1].search(words)) and b"card" not in words[-16:]
+    return bool(_patterns()[2 if is_strict else 1].search(words)) and b"card" not in words[-16:]
 
 
 def _words_before(text: str, start: int) -> bytes:
@@ -40,7 +42,10 @@ def _words_before(text: str, start: int) -> bytes:
 
 
 @cache
-def _patterns() -> tuple[Pattern, Pattern]:
-    return pattern(rf"(?:{_PHONE})[^0-9]*[0-9]?[^0-9]*\z", case_sensitive=True), pattern(
-        _OTHER, case_sensitive=True
+def _patterns() -> tuple[Pattern, ...]:
+    sources = (
+        rf"(?:{_PHONE})[^0-9]*[0-9]?[^0-9]*\z",
+        f"{_OTHER}{_NUMBER}?{_JOINT}",
+        f"{_OTHER}{_NUMBER}{_JOINT}",
     )
+    return tuple(pattern(each, case_sensitive=True) for each in sources)

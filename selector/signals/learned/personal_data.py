@@ -7,7 +7,7 @@ each begins with a rare character, which `re` skips to quickly, and has only bou
 import re
 from collections.abc import Callable
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from selector.schema.patterns import Pattern, pattern
 from selector.signals.learned.number_labels import names_a_phone, names_another_number
@@ -20,7 +20,7 @@ _CONTEXT = 0.9
 
 _EMAIL = re.compile(
     # Chinese, Japanese and Korean put no space before an @mention.
-    r"@(?<=[\w+-]@)(?<![\u2e80-\ud7ff]@)(?:[\w-]{1,63}+\.){1,8}([A-Za-z]{2,24}+|[\u0430-\u044f]{2,6}+)(?![0-9_(\[])"
+    r"@(?<=[\w+-]@)(?<![\u2e80-\ud7ff]@)(?!self\.)(?:[\w-]{1,63}+\.){1,8}([A-Za-z]{2,24}+|[\u0430-\u044f]{2,6}+)(?![0-9_(\[])"
 )
 _FILE_ENDINGS = frozenset(
     [
@@ -45,7 +45,7 @@ _LOGIN = re.compile(r"(?:://[^\s/@,\"']*|\bgit|\b(?:ssh|scp|sftp) (?:-\S+ (?:\S+
 
 _CARD = re.compile(
     r"[2-6](?<![0-9A-Za-z].)(?<![0-9]\..)[0-9]{3}"
-    r"(?:[0-9]{9,15}|( {1,2}|[-.\n]| - )(?:[0-9]{4}\1[0-9]{4}\1[0-9]{4}(\1[0-9]{3}(?![0-9]))?|[0-9]{6}\1[0-9]{4,5}))"
+    r"(?:[0-9]{9,15}|( {1,2}|[-.\n]| - )(?:[0-9]{4}\1[0-9]{4}\1[0-9]{3,4}(\1[0-9]{3}(?![0-9]))?|[0-9]{6}\1[0-9]{4,5}))"
     r"(?![0-9A-Za-z])"
 )
 _ISSUED = re.compile(
@@ -56,9 +56,14 @@ _ISSUED = re.compile(
     r"|(?:35|6.).{14,17}"  # JCB, Discover, UnionPay and RuPay
 )
 _DOUBLED = str.maketrans("0123456789", "0246813579")
-_EARLIER_GROUP = re.compile(r"(?<![0-9])(?:[0-9]{4}|[A-Z]{2}[0-9]{2}(?: [A-Z]{4})?)[ -]\Z")
+# What precedes the rest of a tracking number or of an IBAN.
+_EARLIER_GROUPS = re.compile(
+    r"(?<![0-9])(?:[0-9]{4}[ -][0-9]{4}|[A-Za-z]{2}[0-9]{2}(?: [0-9A-Za-z]{4})?)[ -]\Z"
+)
 
-_IBAN_START = re.compile(r"[0-9](?<=[A-Za-z]{2}.)(?<![0-9A-Za-z]...)[0-9]")
+_IBAN_START = re.compile(
+    r"[0-9](?:(?<=[A-Za-z]{2}.)(?:(?<![0-9A-Za-z]...)|(?<=IBAN...))|(?<=[A-Z]{2} .)(?<![0-9A-Za-z]....))[0-9]"
+)
 _IBAN_COUNTRIES = {
     15: "NO",
     16: "BE",
@@ -90,11 +95,12 @@ _NATIONAL = re.compile(
     r"[0-9(](?<![0-9A-Za-z_+#$£€¥].)(?<![0-9A-Za-z][-/].)(?<![0-9]\..)(?:(?:\) ?|[ ./-]| ?\(| [/-] )?[0-9]){6,24}+"
 )
 _DISTINCTIVE = re.compile(
-    r"(?:1[ .-])?(?:\([2-9][0-9]{2}\) ?[2-9][0-9]{2}[ .-]|[2-9][0-9]{2}([.-])[2-9][0-9]{2}\1)[0-9]{4}"  # North America
+    r"(?:1[ .-])?(?:\([2-9][0-9]{2}\) ?[2-9][0-9]{2}[ .-]|[2-9][0-9]{2}([ .-])[2-9][0-9]{2}\1)[0-9]{4}"  # North America
     r"|\([1-9]{2}\) ?9?[0-9]{4}-[0-9]{4}"  # Brazil
     r"|8 ?\([0-9]{3}\) ?[0-9]{3}-[0-9]{2}-[0-9]{2}"  # Russia
     r"|1[3-9][0-9]([ -])[0-9]{4}\2[0-9]{4}"  # China
 )
+_DISTINCTIVE_WORDS = re.compile(rf"(?<![^ ])(?:{_DISTINCTIVE.pattern})(?![^ ])")
 _TRUNK_PREFIXED = re.compile(r"\(?0[1-9][0-9]{0,3}(?:(?:\) ?|[ ./-]| [/-] )[0-9]{2,8}){1,4}")
 _NOT_A_PHONE = re.compile(
     r"(?:[0-3]?[0-9]([./-])[0-3]?[0-9]\1(?:19|20)[0-9]{2}|(?:19|20)[0-9]{2}([./-])[01]?[0-9]\2[0-3]?[0-9])(?![0-9])"  # a date
@@ -135,16 +141,18 @@ def _email(text: str) -> float:
 
 
 def _card(text: str) -> float:
-    for match in _CARD.finditer(text):
+    position = 0
+    while match := _CARD.search(text, position):
+        position = match.start() + 1  # a year before a card looks like its first group
         digits = "".join(_DIGITS.findall(match[0]))
         # Three more digits are the end of a long number, or else a security code.
         if not (_is_card(digits) or (match[2] and _is_card(digits[:16]))):
             continue
         # One number in ten passes the checksum by chance.
         if match[1]:
-            is_other = bool(_EARLIER_GROUP.search(_before(text, match.start(), 11)))
+            is_other = bool(_EARLIER_GROUPS.search(_before(text, match.start(), 11)))
         else:
-            is_other = names_another_number(text, match.start())
+            is_other = names_another_number(text, match.start(), is_strict=True)
         if not is_other:
             return _CHECKSUM
     return 0.0
@@ -159,7 +167,7 @@ def _is_card(digits: str) -> bool:
 
 def _iban(text: str) -> float:
     for match in _IBAN_START.finditer(text):
-        head = text[match.start() - 2 : match.end()]
+        head = _before(text, match.start(), 3).rstrip(" ")[-2:] + match[0]
         length = IBAN_LENGTHS.get(head[:2].upper())
         if length and (account := _iban_account(length, head.isupper()).match(text, match.end())):
             number = "".join(str(int(each, 36)) for each in account[0] + head if each.isalnum())
@@ -180,36 +188,60 @@ def _phone(text: str) -> float:
         if _is_international(match[0]) and not names_another_number(text, match.start()):
             return _SHAPE
     for match in _NATIONAL.finditer(text):
-        number, start = match[0], match.start()
-        count = sum(map(str.isdigit, number))
-        if count < 7 or _NOT_A_PHONE.match(number):
-            continue
-        if count > 13 or _GOES_ON.match(text, match.end()):
-            # A time, a house number or a second phone number may follow after a space.
-            if not ((first := _DISTINCTIVE.match(number)) and number[first.end() :].startswith(" ")):
-                continue
-            number = first[0]
-        has_shape = _DISTINCTIVE.fullmatch(number) or (
-            10 <= count <= 12 and _TRUNK_PREFIXED.fullmatch(number)
-        )
-        if (has_shape or names_a_phone(text, start, match.end())) and not names_another_number(text, start):
+        if _is_national(text, match) and not names_another_number(text, match.start()):
             return _CONTEXT
     return 0.0
 
 
+def _is_national(text: str, match: re.Match[str]) -> bool:
+    number, start = match[0], match.start()
+    count = _count_digits(number)
+    if count < 7 or _NOT_A_PHONE.match(number):
+        return False
+    # A postcode, a time or a second phone number may stand beside it, after a space.
+    if (
+        count > 10
+        and (inner := _DISTINCTIVE_WORDS.search(number))
+        and not inner[0].replace(" ", "").isdigit()
+    ):
+        return inner.end() < len(number) or not _GOES_ON.match(text, match.end())
+    if count > 13 or _GOES_ON.match(text, match.end()):
+        half = len(number) // 2
+        return (
+            number[half] == " "
+            and _is_trunk_prefixed(number[:half])
+            and _is_trunk_prefixed(number[half + 1 :])
+        )
+    if _DISTINCTIVE.fullmatch(number) or _is_trunk_prefixed(number):
+        return not _EARLIER_GROUPS.search(_before(text, start, 11))
+    # A round number near the word "phone" is a price or a count.
+    return not number.endswith("000") and names_a_phone(text, start, match.end())
+
+
+def _is_trunk_prefixed(number: str) -> bool:
+    return bool(_TRUNK_PREFIXED.fullmatch(number)) and 10 <= _count_digits(number) <= 12
+
+
+def _count_digits(number: str) -> int:
+    return len(number) if number.isdigit() else sum(map(str.isdigit, number))
+
+
 def _is_international(number: str) -> bool:
-    """Another number may follow, so each group of digits is tried as the last."""
     if _SIGNED_FRACTION.match(number):
         return False
-    digits = ""
-    for group in _DIGITS.findall(number.replace("(0)", "").lstrip("0")):
-        digits += group
-        for size in (1, 2, 3) if len(digits) >= 8 else ():
-            for lengths, plan in _numbering_plans(digits[:size]):
-                for national in (digits[size:], digits[size:].removeprefix("0")):
-                    if len(national) in lengths and plan.fullmatch(national):
-                        return True
-    return False
+    groups = _DIGITS.findall(number.replace("(0)", "").lstrip("0"))
+    digits = "".join(groups)
+    # No calling code is the start of another.
+    size = next((size for size in (1, 2) if _numbering_plans(digits[:size])), 3)
+    start = size + (digits[size : size + 1] == "0")  # people often leave the trunk prefix in
+    # Another number may follow, so each group of digits is tried as the last.
+    ends = [end for end in accumulate(map(len, groups)) if end >= 8]
+    return any(
+        end - begin in lengths and plan.fullmatch(digits, begin, end)
+        for lengths, plan in _numbering_plans(digits[:size])
+        for begin in {size, start}
+        for end in ends
+    )
 
 
 @cache
@@ -222,11 +254,13 @@ def _numbering_plans(calling_code: str) -> list[tuple[frozenset[int], re.Pattern
         PhoneMetadata.metadata_for_region_or_calling_code(code, region)
         for region in COUNTRY_CODE_TO_REGION_CODE.get(code, ())
     )
-    return [
-        (frozenset(outline.possible_length), re.compile(outline.national_number_pattern))
-        for region in regions
-        if region and (outline := region.general_desc) and outline.national_number_pattern
-    ]
+    by_lengths: dict[frozenset[int], list[str]] = {}
+    for region in regions:
+        if region and (outline := region.general_desc) and outline.national_number_pattern:
+            by_lengths.setdefault(frozenset(outline.possible_length), []).append(
+                outline.national_number_pattern
+            )
+    return [(lengths, re.compile("|".join(plans))) for lengths, plans in by_lengths.items()]
 
 
 def _key(text: str) -> float:

@@ -21,6 +21,7 @@ _UNUSUAL = re.compile("[{0}][{0}]*".format("".join(map(chr, _PLAIN))))
 _JSON_ESCAPE = re.compile(r'\\\\{0,7}+(u[0-9A-Fa-f]{4}|[nrt"/])')
 _JSON_LETTERS = {"n": "\n", "r": "", "t": "\t", '"': '"', "/": "/"}
 _WEB_ESCAPES = {"%40": "@", "%2B": "+", "%20": " ", "&nbsp;": " ", "&#160;": " ", "&#64;": "@", "&#43;": "+"}
+_SPELT_OUT = re.compile(r" ?[\[(](at|dot)[\])] ?")
 
 
 def plain_text(text: str) -> str:
@@ -29,6 +30,8 @@ def plain_text(text: str) -> str:
     if "%" in text or "&" in text:
         for escape, character in _WEB_ESCAPES.items():
             text = text.replace(escape, character)
+    if "at]" in text or "at)" in text:
+        text = _SPELT_OUT.sub(lambda match: "@" if match[1] == "at" else ".", text)
     if text.isascii():
         return text.replace("\r", "")
     return _UNUSUAL.sub(lambda match: match[0].translate(_PLAIN), text)
