@@ -11,6 +11,7 @@ from selector.model.addresses import Address
 from selector.model.decision import Choice
 from selector.model.specs import (
     NO_RULES,
+    Adaptation,
     CallRules,
     Candidate,
     Edits,
@@ -40,6 +41,7 @@ class Route:
     on_unavailable: Literal["degrade", "fail"] = "degrade"
     requirements: Requirements = field(default_factory=Requirements)
     protection: Protection | None = None
+    adaptation: Adaptation | None = None
     recipe: str = "default"
     priority: int = 0
     tier: int = 0
@@ -139,6 +141,11 @@ class Policy:
             any(route.ranker.uses_feedback for route in routes),
             self.tenants,
             self.limits_scope == "cluster",
+            {
+                (route.recipe, route.name or ""): frozenset(each.model.name for each in route.candidates)
+                for route in routes
+                if route.adaptation
+            },
         )
 
     def with_routes(self, change: Callable[[Route], Route]) -> "Policy":

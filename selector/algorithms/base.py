@@ -28,6 +28,8 @@ class Ranking:
     # The winner's endpoints that the algorithm would accept, best first, if it ranks deployments too.
     favoured: Sequence[Endpoint] = ()
     favoured_by: str = "predicted"  # the `deployment_reason` when one of them is taken
+    # Set by adaptation, whose scores session protection then compares in place of the algorithm's.
+    merits: dict[str, float] | None = None
 
 
 class QualitySource(Section):

@@ -130,6 +130,12 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
             f"{ranked[1][0]}, "
             + (f"{gap:.4f} behind {ranked[0][0]}." if gap else f"with the same score as {ranked[0][0]}."),
         )
+    if adaptation := decision.get("adaptation"):
+        yield (
+            "Adaptation",
+            f"proposed {adaptation['proposed']} ({adaptation['reason']}), in {adaptation['mode']} mode;"
+            f" {adaptation['base']} ranked first.",
+        )
     if protection := decision.get("protection"):
         yield (
             "Session",

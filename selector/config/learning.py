@@ -1,15 +1,18 @@
-"""`global.router.learning` and a decision's `adaptations`: the settings of session protection."""
+"""`global.router.learning` and a decision's `adaptations`: the settings of session protection and of adaptation."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from selector.model.specs import Protection
+from selector.model.specs import Adaptation, Protection
 from selector.schema.diagnostics import Diagnostics
-from selector.schema.section import KeyPath, NonNegative, Section
+from selector.schema.section import OPTIONAL_PART, KeyPath, NonNegative, Section
 
 Mode = Literal["bypass", "observe", "apply"]
 _ACTIVITY = ("bypass", "observe", "apply")
+CandidateSet = Literal["decision", "tier", "global"]
+# The weight of the price, and the lead that a challenger needs.
+_CAUTION = {"decision": (0.04, 0.0), "tier": (0.06, 0.03), "global": (0.10, 0.08)}
 
 
 class Tuning(Section):
@@ -27,10 +30,33 @@ class GlobalProtection(Section):
     tuning: Tuning = Tuning()
 
 
+class GlobalAdaptation(Section):
+    is_open = True
+    enabled: bool = True
+    mode: Mode = "apply"
+    strategy: Literal["routing_sampling"] = "routing_sampling"
+    candidate_set: CandidateSet = "decision"
+
+
 class Learning(Section):
-    unhonoured_keys = "adaptation state_store"
+    unhonoured_keys = "state_store"
     enabled: bool = False
     protection: GlobalProtection = GlobalProtection()
+    # Off unless the block is written, since `enabled` alone has always meant session protection alone.
+    adaptation: Annotated[GlobalAdaptation | None, OPTIONAL_PART] = None
+
+    @model_validator(mode="after")
+    def _drop_idle_adaptation(self) -> "Learning":
+        """A block that does nothing would still set this section apart from its default, and so move `policy_version`."""
+        if self.adaptation and not (self.enabled and self.adaptation.enabled):
+            return self.model_copy(update={"adaptation": None})
+        return self
+
+
+class RouteAdaptation(Section):
+    is_open = True
+    mode: Mode | None = None
+    candidate_set: CandidateSet | None = None
 
 
 class RouteProtection(Section):
@@ -40,9 +66,36 @@ class RouteProtection(Section):
 
 
 class Adaptations(Section):
-    unhonoured_keys = "adaptation"
     mode: Mode = "apply"
+    adaptation: Annotated[RouteAdaptation | None, OPTIONAL_PART] = None
     protection: RouteProtection = RouteProtection()
+
+
+def compile_adaptation(
+    learning: Learning,
+    adaptations: Adaptations | None,
+    priors: dict[str, float],
+    path: KeyPath,
+    diagnostics: Diagnostics,
+) -> Adaptation | None:
+    outer, shared, at = adaptations or Adaptations(), learning.adaptation, (*path, "adaptation")
+    own = outer.adaptation or RouteAdaptation()
+    if shared is None:
+        if learning.enabled and own.mode in ("apply", "observe"):
+            diagnostics.warn(at, "has no effect until global.router.learning.adaptation is enabled")
+        return None
+    mode = own.mode or min(outer.mode, shared.mode, key=_ACTIVITY.index)
+    if _ACTIVITY.index(mode) > _ACTIVITY.index(outer.mode):
+        diagnostics.fault((*at, "mode"), f"cannot be more active than the outer mode, {outer.mode}")
+    if mode == "bypass":
+        return None
+    candidate_set = own.candidate_set or shared.candidate_set
+    if candidate_set != "decision":
+        diagnostics.warn(
+            (*(at if own.candidate_set else ("global", "router", "learning", "adaptation")), "candidate_set"),
+            f"{candidate_set} sets the price weight and the margin, but adds no models to a route's own",
+        )
+    return Adaptation(mode, *_CAUTION[candidate_set], priors)
 
 
 def compile_protection(
@@ -58,7 +111,7 @@ def compile_protection(
     if mode == "bypass":
         return None
     if not (learning.enabled and learning.protection.enabled):
-        if adaptations is not None:
+        if adaptations is not None and (learning.adaptation is None or own != RouteProtection()):
             diagnostics.warn(
                 path, "has no effect until global.router.learning and its protection are enabled"
             )

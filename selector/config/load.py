@@ -265,6 +265,8 @@ def _fingerprint(document: Document, recipes: Mapping[str, Recipe], shared: Shar
         effective["read"] = [_what_it_reads(route) for route in routes]
     if learned := [each.learned.identity for each in recipes.values() if each.learned]:
         effective["learned"] = learned
+    if any(route.adaptation for route in routes):
+        effective["adaptation"] = [route.adaptation for route in routes]
     plugins = [_plugins_text(route) for route in routes if route.edits or route.fixed_response]
     return sha256(
         json.dumps([effective, plugins] if plugins else effective, sort_keys=True).encode()

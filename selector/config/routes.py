@@ -8,7 +8,7 @@ from selector.algorithms import ALGORITHMS, RETIRED
 from selector.algorithms.adaptive import Adaptive, AdaptiveSettings
 from selector.algorithms.base import QualitySource, Ranker
 from selector.config.algorithms import STATIC, AlgorithmBuilder
-from selector.config.learning import Learning, compile_protection
+from selector.config.learning import Learning, compile_adaptation, compile_protection
 from selector.config.models import Declared
 from selector.config.plugins import compile_plugins
 from selector.config.schema import Algorithm, Defaults, ModelRef, RouteEntry
@@ -92,7 +92,15 @@ class RouteCompiler:
             problem = f"the algorithm {algorithm.type} is retired (hybrid learns from feedback)"
             self.diagnostics.warn((*at, "type"), f"{problem}, so this route answers unavailable")
             route = replace(route, cannot_run=("algorithm_unavailable", f"This route cannot run: {problem}."))
-        return self._with_context_fallbacks(route, entry, path) if entry.context_fallbacks else route
+        if entry.context_fallbacks:
+            route = self._with_context_fallbacks(route, entry, path)
+        return route if route.looper else self._with_adaptation(route, entry, (*path, "adaptations"))
+
+    def _with_adaptation(self, route: Route, entry: RouteEntry, path: KeyPath) -> Route:
+        names = (candidate.model.name for candidate in route.candidates)
+        priors = {name: score for name in names if (score := self.models[name].card.quality_score)}
+        adaptation = compile_adaptation(self.learning, entry.adaptations, priors, path, self.diagnostics)
+        return replace(route, adaptation=adaptation) if adaptation else route
 
     def _ranker(self, algorithm: Algorithm, path: KeyPath) -> Ranker:
         ranker = self.builder.ranker(algorithm, path)

@@ -56,6 +56,16 @@ class ProtectionReport(TypedDict, total=False):
     final: str
 
 
+class AdaptationReport(TypedDict):
+    mode: str
+    base: str
+    proposed: str
+    reason: str
+    sampled: bool
+    scores: dict[str, float]
+    outcomes: dict[str, dict[str, int]]
+
+
 class Prediction(TypedDict, total=False):
     deployment: Required[str]
     risk: Required[float]
@@ -163,6 +173,7 @@ class Decision(Choice, total=False):
     quality: Quality
     fallback_chain: list[Fallback]
     protection: ProtectionReport
+    adaptation: AdaptationReport
     selection_trace: dict[str, Any]
     candidates: dict[str, Factors]
     contributions: dict[str, dict[str, float]]

@@ -316,19 +316,26 @@ class Completion(_Report):
         return ttft, tpot, total
 
 
+AnswerOutcome = Literal["good_fit", "underpowered", "overprovisioned", "failed"]
+
+
 class Feedback(_Event):
-    """Says how good an answer was, or that it beat another model's."""
+    """Says how good an answer was, that it beat another model's, or how well its model suited the request."""
 
     type: Literal["feedback"] | None = None
     model: Name | None = None
     user_id: Name | None = Field(None, repr=False)
     score: Annotated[float, Field(ge=0, le=1)] | None = None
     loser: Name | None = None
+    outcome: AnswerOutcome | None = None
+    # Whose outcome it is, in case the worker no longer remembers the request.
+    route: Name | None = None
+    recipe: Name | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> "Feedback":
-        if self.score is None and self.loser is None:
-            raise PydanticCustomError("feedback", "needs a score from 0 to 1, a loser, or both")
+        if self.score is None and self.loser is None and self.outcome is None:
+            raise PydanticCustomError("feedback", "needs a score from 0 to 1, a loser or an outcome")
         if self.loser is not None and self.loser == self.model:
             raise PydanticCustomError("feedback", "names one model as both winner and loser")
         return self

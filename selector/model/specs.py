@@ -232,6 +232,15 @@ class Protection:
     stability: float
 
 
+class Adaptation(NamedTuple):
+    """Its fields, in this order, are hashed into `policy_version`."""
+
+    mode: Literal["apply", "observe"]
+    price_weight: float
+    margin: float
+    priors: dict[str, float]  # by model, the `quality_score` of those that have one
+
+
 class CallRules(NamedTuple):
     """What a route's plugins ask of each call that its looper, or a gateway, makes."""
 

@@ -131,7 +131,10 @@ def _judge(
         return Verdict("switch", "route_changed", owner)
     if session.turns < settings.min_turns:
         return Verdict("hold", "min_turns", owner)
-    merits = [route.ranker.merit(ranking.scores.get(candidate.label)) for candidate in (base, owner)]
+    merits = [
+        ranking.merits[each.label] if ranking.merits else route.ranker.merit(ranking.scores.get(each.label))
+        for each in (base, owner)
+    ]
     pressure = max(_price_pressure(candidate, ranking.order) for candidate in (base, owner))
     if _worth_switching(
         merits[0] - merits[1], settings, session, _warmth(owner, session, context), pressure, context

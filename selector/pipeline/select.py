@@ -9,6 +9,7 @@ from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.specs import Edits
 from selector.model.tenants import Tenant, tenant_of
 from selector.pipeline import fit, protection
+from selector.pipeline.adaptation import adapt
 from selector.pipeline.availability import available
 from selector.pipeline.constraints import Constraints, Pool, too_few
 from selector.pipeline.execution import plain_request, queue_of, target_of
@@ -111,14 +112,18 @@ class Pipeline:
 
         # 4 and 5. The quality floor and the SLOs, and then the algorithm
         ranking, too_slow, is_degraded = rank(route, candidates, is_last_resort, context, decision)
-        winner, others = ranking.order[0], ranking.order
+        if route.protection:
+            context.session_key = protection.session_key(route, request)
+        adapted = ranking
+        if route.adaptation and not is_degraded:
+            adapted = adapt(route, route.adaptation, ranking, context, decision)
+        winner, others = adapted.order[0], adapted.order
 
         # 6. Session protection. Where it has nothing to keep, a probe may take the winner's place.
         prober = probe = None
         may_probe, is_kept = not is_degraded, False
-        if route.protection and (session_key := protection.session_key(route, request)):
-            context.session_key = session_key
-            winner, others = protection.protect(route, route.protection, ranking, pool, context, decision)
+        if route.protection and context.session_key:
+            winner, others = protection.protect(route, route.protection, adapted, pool, context, decision)
             may_probe = may_probe and protection.leaves_free(route.protection, context)
             is_kept = route.protection.mode == "apply"
         if may_probe:
@@ -160,6 +165,8 @@ class Pipeline:
             return None
         if prober:
             prober.record(winner, probe is not None, context.now_s)
+        if outcomes := self._tables.outcomes:
+            outcomes.picked(request.request_id, (route.recipe, route.name or ""), endpoint.target.model)
         lease = self._take_lease(endpoint, route, context, partition, decision)  # 8. The lease
         if tenant:
             self._tenant_limits.reserve(charge, tenant, account, request, decision)

@@ -23,6 +23,7 @@ from selector.tables.accounts import UsageRow
 from selector.tables.feedback import FeedbackStore
 from selector.tables.leases import STORED_LEASE_FIELDS, Finished, Lease, lease_key
 from selector.tables.ledger import Charge
+from selector.tables.outcomes import OutcomeTable
 from selector.tables.sessions import Session
 from selector.tables.state import Tables
 
@@ -30,7 +31,7 @@ _ROWS_PER_LINE = 1000
 _TRIM_SLACK = 0.15  # of the bound, so that not every line costs a pass over the table
 
 
-_KNOWN_STATE = {FeedbackStore.checkpoint_key} | {
+_KNOWN_STATE = {FeedbackStore.checkpoint_key, OutcomeTable.checkpoint_key} | {
     kind.checkpoint_key for algorithm in ALGORITHMS.values() if (kind := algorithm.estimator_kind)
 }
 
@@ -175,6 +176,9 @@ def redo(tables: Tables, decisions: Iterable[Decision], partition: int) -> int:
         if tables.leases.take(key, lease) and (deployment := tables.deployment(target)):
             deployment.count_in_cluster(lease)
         _reserve_again(tables, key, target, decision, partition)
+        if tables.outcomes:
+            route = decision.get("recipe", "default"), lease.route or ""
+            tables.outcomes.picked(decision["request_id"], route, target.model)
         if lease.session_key:
             tables.sessions.record(lease.session_key, turn_of(lease, decision))
     return count

@@ -18,6 +18,7 @@ from selector.tables.headroom import tokens_over
 from selector.tables.latency import LatencyTable
 from selector.tables.leases import Finished, Lease, LeaseEnd, LeaseTable, lease_key
 from selector.tables.ledger import Ledger
+from selector.tables.outcomes import OutcomeTable, RouteKey
 from selector.tables.prefixes import PrefixTable
 from selector.tables.sessions import SessionTable
 from selector.tables.upstreams import join_upstreams
@@ -40,6 +41,7 @@ class TableLayout(NamedTuple):
     uses_feedback: bool
     tenants: Mapping[str, Tenant]
     has_cluster_limits: bool
+    adapting: Mapping[RouteKey, frozenset[str]]  # the models of each route that learns from outcomes
 
 
 class Tables:
@@ -63,6 +65,7 @@ class Tables:
         self.peer_inflight: Counter[Target] = Counter()
         self.estimators: dict[str, Estimator] = {}
         self.feedback: FeedbackStore | None = None
+        self.outcomes: OutcomeTable | None = None
         self.has_queued_work = False
         self.runner_problem: str | None = None  # why no job would be run now
         self.adopt(layout)
@@ -104,6 +107,9 @@ class Tables:
             for kind in layout.estimator_kinds
         }
         self.feedback = (self.feedback or FeedbackStore()) if layout.uses_feedback else None
+        self.outcomes = (self.outcomes or OutcomeTable()) if layout.adapting else None
+        if self.outcomes:
+            self.outcomes.adapting = layout.adapting
         for candidate in layout.candidates:
             self.models[candidate.model.name].variants.add((candidate.effort, candidate.lora))
         for lease in self.leases.open.values():
@@ -118,7 +124,11 @@ class Tables:
 
     def checkpointed(self) -> dict[str, Checkpointed]:
         """What the policy's algorithms have learnt, by its key in a checkpoint."""
-        return {each.checkpoint_key: each for each in (*self.estimators.values(), self.feedback) if each}
+        return {
+            each.checkpoint_key: each
+            for each in (*self.estimators.values(), self.feedback, self.outcomes)
+            if each
+        }
 
     def count_peers(self, inflight: Counter[Target]) -> None:
         """Replace the part of the in-flight counts that other workers' calls make up."""
@@ -233,7 +243,9 @@ class Tables:
 
     def apply_feedback(self, event: Feedback, at_s: float) -> Outcome:
         """Without a `model`, feedback is about the request's last attempt."""
-        if (feedback := self.feedback) is None:
+        feedback = self.feedback if event.score is not None or event.loser else None
+        outcomes = self.outcomes if event.outcome else None
+        if not (feedback or outcomes):
             return "unused"
         keys = (lease_key(event.request_id, attempt) for attempt in range(MAX_ATTEMPT, -1, -1))
         entries = (self.leases.open.get(key) or self.leases.finished.get(key) for key in keys)
@@ -242,10 +254,12 @@ class Tables:
             return "unmatched"
         if model not in self.models or event.loser == model or event.loser not in (None, *self.models):
             return "unknown_model"
+        result: Outcome = outcomes.add(event, model) if outcomes else "unused"
+        if feedback is None:
+            return result
         rating = UserScore(model, 1.0 if event.score is None else event.score, at_s)
-        return (
-            "applied" if feedback.add(event.request_id, event.user_id, rating, event.loser) else "duplicate"
-        )
+        is_new = feedback.add(event.request_id, event.user_id, rating, event.loser)
+        return "applied" if is_new or result == "applied" else "duplicate"
 
     def _release_oldest(self, event: Completion) -> tuple[str, Lease] | tuple[None, None]:
         """Which of a deployment's calls has ended is unknown, but closing any makes its count right."""

@@ -14,7 +14,7 @@ from selector import Completion, Decision, Feedback, Request, Started
 from selector.loopers.result import Result
 from selector.model.bounded import BoundedDict
 from selector.model.decision import Choice
-from selector.model.events import no_call, report_bytes, request_field, with_defaults
+from selector.model.events import AnswerOutcome, no_call, report_bytes, request_field, with_defaults
 from selector.model.prefix_hashes import conversation_key
 from streams.client.call import Call
 from streams.errors import Failure
@@ -236,12 +236,16 @@ class Client:
         score: float | None = None,
         model: str | None = None,
         loser: str | None = None,
+        outcome: AnswerOutcome | None = None,
     ) -> None:
         """Rate an answer from 0 to 1, or name the model that it beat. Name `model` if a fallback or a job answered.
 
+        An `outcome` says how well the model suited the request, for a route with adaptation.
         `user_id` has no default, because None teaches the one profile that all anonymous requests share.
         """
         said: dict[str, Any] = {"model": model or decision.get("model"), "score": score, "loser": loser}
+        if outcome is not None:
+            said |= {"outcome": outcome, "route": decision.get("route"), "recipe": decision.get("recipe")}
         if said["model"] is None:
             raise ValueError("The decision has no model, so the feedback must name one.")
         await self._report(Feedback(request_id=decision["request_id"], user_id=user_id, **said), decision)

@@ -125,4 +125,4 @@ BASELINES: dict[str, Callable[[], EndpointPicker]] = {
 
 
 def ranked_by(policy: Policy, ranker: Ranker) -> Policy:
-    return policy.with_routes(lambda route: replace(route, ranker=ranker, probe_rate=0.0))
+    return policy.with_routes(lambda route: replace(route, ranker=ranker, probe_rate=0.0, adaptation=None))

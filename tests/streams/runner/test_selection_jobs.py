@@ -185,7 +185,11 @@ def test_feedback_is_counted_once_across_a_crash(rig):
 
 
 def test_feedback_from_the_client_and_as_a_cloud_event(rig):
-    rig.configure(document({"A": {"quality_score": 0.9}, "B": {"quality_score": 0.6}}, {"type": "automix"}))
+    models, learning = (
+        {"A": {"quality_score": 0.9}, "B": {"quality_score": 0.6}},
+        {"enabled": True, "adaptation": {"mode": "observe"}},
+    )
+    rig.configure(document(models, {"type": "automix"}, **{"global": {"router": {"learning": learning}}}))
     rig.start()
 
     async def rate():
@@ -193,8 +197,10 @@ def test_feedback_from_the_client_and_as_a_cloud_event(rig):
             decisions = [await client.route(timeout=30, key="u1") for _ in range(8)]
             assert len({decision["completion_partition"] for decision in decisions}) == 1
             await client.feedback(decisions[0], user_id="u1", score=0)
+            await client.feedback(decisions[1], user_id=None, outcome="failed")
 
     asyncio.run(rate())
     headers = {"ce_specversion": "1.0", "ce_type": "io.route-selector.feedback.v1", "ce_id": "other"}
     rig.send("completions", {"model": "B", "score": 1}, headers=headers)
+    until(lambda: rig.ask(preview=True)["adaptation"]["outcomes"].get("A", {}).get("failed") == 1)
     until(lambda: rig.ask(preview=True)["scores"] == pytest.approx({"A": 0.81, "B": 0.64 * 1.1}))
