@@ -35,7 +35,7 @@ class Automix(BaseRanker[AutomixSettings]):
     def values(self, pool: Sequence[LiveCandidate], context: RoutingContext) -> dict[str, float]:
         settings, by_model = self.settings, context.feedback.by_model
         values: dict[str, float] = {}
-        larger: list[tuple[float, float]] = []  # size and worth of the candidates seen so far
+        larger: list[tuple[float, float]] = []  # size and quality of the candidates seen so far
         pairs = zip(pool, prompt_rates(pool), strict=True)
         for candidate, rate in sorted(pairs, key=lambda pair: -(pair[0].spec.model.billions or 0)):
             model, merit = candidate.spec.model, candidate.spec.merit
@@ -46,10 +46,11 @@ class Automix(BaseRanker[AutomixSettings]):
             reward = 0.0
             if model.billions:
                 if rating.count and not is_trusted:
-                    reward = (
-                        0.5 * (1 - passes) * sum(worth for size, worth in larger if size > model.billions)
-                    )
-                larger.append((model.billions, quality + settings.discount_factor * reward))
+                    # Only one model could follow. A sum over all would grow faster than quality falls, so that
+                    # the worst rated model would win.
+                    behind = max((each for size, each in larger if size > model.billions), default=0.0)
+                    reward = 0.5 * (1 - passes) * behind
+                larger.append((model.billions, quality))
             value = quality + settings.discount_factor * reward * (1 - passes)
             if settings.cost_aware_routing:
                 value = (value - settings.cost_quality_tradeoff * rate / 10) / (1 + rate * self._price_weight)

@@ -38,7 +38,7 @@ class Hybrid(BaseRanker[HybridSettings]):
         self._router_dc, self._automix = RouterDc(shared.router_dc), Automix(shared.automix)
         self._automix.bind(replace(binding, own=Section()))
         if settings.router_dc_weight:
-            self._router_dc.bind(binding)
+            self._router_dc.encode_descriptions(binding)
         self.encoder = self._router_dc.encoder
         self.identity = [self._router_dc.identity, self._automix.identity]
 

@@ -16,6 +16,7 @@ from selector.model.specs import Model
 from selector.schema.section import Fraction, Section
 
 TOO_UNLIKE = "below_min_similarity", "No description is similar enough to the request"
+_WIDE_QUALITY_GAP = 0.25  # of the evidence's scale
 
 
 class RouterDcSettings(Section):
@@ -38,6 +39,17 @@ class RouterDc(BaseRanker[RouterDcSettings]):
         self._texts: dict[str, str] = {}
 
     def bind(self, binding: BindContext) -> None:
+        self.encode_descriptions(binding)
+        merits = {each.label: each.merit for each in binding.candidates if each.merit is not None}
+        if merits and max(merits.values()) - min(merits.values()) >= _WIDE_QUALITY_GAP:
+            worst, *_, best = sorted(merits, key=merits.__getitem__)
+            binding.warn(
+                (),
+                f"router_dc reads descriptions and not quality, and {worst} is rated far below {best}, so it can "
+                "choose worse than at random; use hybrid, or a selector from `selector train`",
+            )
+
+    def encode_descriptions(self, binding: BindContext) -> None:
         models = {candidate.model.name: candidate.model for candidate in binding.candidates}
         bare = [name for name, model in models.items() if not model.description]
         if bare and self.settings.require_descriptions:

@@ -125,6 +125,29 @@ def test_automix_rewards_a_failing_model_for_having_a_larger_one_behind_it():
     assert driver.ask()["scores"] == approx({"A": 0.462, "B": 0.598525}, abs=1e-6)
 
 
+def test_automix_values_a_model_less_with_each_bad_rating_however_many_are_larger():
+    sizes = {"A": "7B", "B": "13B", "C": "34B", "D": "70B", "E": "405B"}
+    driver = Driver(
+        {name: {"price": 1, "param_size": size} for name, size in sizes.items()}, algorithm("automix")
+    )
+    values = []
+    for _ in range(20):
+        values.append(driver.ask()["scores"]["A"])
+        driver.rate(model="A", score=0)
+    assert values == sorted(set(values), reverse=True)
+    assert driver.ask()["model"] != "A"
+
+
+@pytest.mark.parametrize(
+    ("kind", "quality", "warns"),
+    [("router_dc", 0.3, True), ("router_dc", 0.8, False), ("hybrid", 0.3, False)],
+)
+def test_router_dc_warns_that_it_overlooks_a_wide_gap_in_quality(kind, quality, warns):
+    models = {"A": DESCRIBED["A"] | {"quality_score": 0.9}, "B": DESCRIBED["B"] | {"quality_score": quality}}
+    warnings = Driver(models, algorithm(kind), resources=Compass()).engine.policy.warnings
+    assert any("B is rated far below A" in each for each in warnings) == warns
+
+
 def test_automix_never_takes_an_unknown_price_for_free():
     assert Driver({"A": {}, "B": {"price": 1}, "C": {"price": 2}}, algorithm("automix")).ask()["model"] == "B"
 
