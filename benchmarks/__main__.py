@@ -31,6 +31,12 @@ def selectors(runs):
     selectors.selectors(runs)
 
 
+def domains(runs):
+    from benchmarks import domains  # here, for the same reason
+
+    domains.domains(runs)
+
+
 def fuzz(runs):
     from benchmarks import fuzz  # here, for the same reason
 
@@ -64,6 +70,7 @@ IN_PROCESS = {
     "caches": caches.caches,
     "imports": imports.imports,
     "selectors": selectors,
+    "domains": domains,
     "faults": faults.faults,
     "fuzz": fuzz,
     "http": gateway.libraries,

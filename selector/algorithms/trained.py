@@ -19,6 +19,7 @@ from selector.signals.facts import Facts
 
 if TYPE_CHECKING:
     from selector.trained import Artifact
+    from selector.trained.arrays import Floats
 
 _PATH = ("pretrained_path",)
 
@@ -107,13 +108,16 @@ class Trained(BaseRanker[TrainedSettings]):
             embedding = embedding_of(context, artifact.dimension, self.encoder is not None)
         except NoEmbedding as problem:
             return fallback(pool, problem.reason, str(problem))
-        values = artifact.predict(embedding, _domain(context) if artifact.is_upstream else None).tolist()
+        sizes = _sizes(context) if artifact.size_scale else None
+        values = artifact.predict(
+            embedding, _domain(context) if artifact.is_upstream else None, sizes
+        ).tolist()
         columns = {c.label: column for c in pool if (column := self._columns.get(c.label)) is not None}
         expected = {label: values[column] for label, column in columns.items() if not isnan(values[column])}
         if not expected:
             return fallback(pool, "selector_undeclared_candidate", "The artifact favours no eligible model")
         weight = artifact.cost_weight if self.settings.cost_weight is None else self.settings.cost_weight
-        relative_cost = self._relative_costs(artifact, pool, context) if weight else {}
+        relative_cost = self._relative_costs(artifact, pool, context, sizes) if weight else {}
         scores = {label: value - weight * relative_cost.get(label, 0.0) for label, value in expected.items()}
         ranking = by_score(pool, scores, "predicted_best", "is expected to do best on requests like this")
         if relative_cost:
@@ -125,12 +129,17 @@ class Trained(BaseRanker[TrainedSettings]):
         return ranking
 
     def _relative_costs(
-        self, artifact: "Artifact", pool: Sequence[LiveCandidate], context: RoutingContext
+        self,
+        artifact: "Artifact",
+        pool: Sequence[LiveCandidate],
+        context: RoutingContext,
+        sizes: "Floats | None",
     ) -> dict[str, float]:
         """Cost as a share of the dearest. The artifact's own costs come first: its weight was chosen on them."""
         costs: dict[str, float | None]
         if artifact.costs:
-            costs = {label: artifact.costs[column] for label, column in self._columns.items()}
+            own = artifact.costs if sizes is None else artifact.costs_for(sizes)[0].tolist()
+            costs = {label: own[column] for label, column in self._columns.items()}
         else:
             costs = {candidate.label: context.cost(candidate) for candidate in pool}
         if not (dearest := max(filter(None, artifact.costs or costs.values()), default=0.0)):
@@ -141,6 +150,14 @@ class Trained(BaseRanker[TrainedSettings]):
 def _column(candidate: Candidate, artifact: "Artifact") -> int | None:
     names = (candidate.label, candidate.lora, candidate.model.name)
     return next((artifact.labels.index(name) for name in names if name in artifact.labels), None)
+
+
+def _sizes(context: RoutingContext) -> "Floats":
+    import numpy as np
+
+    from selector.trained.sizes import measures
+
+    return np.array([measures(context.input_tokens, context.size)])
 
 
 def _domain(context: RoutingContext) -> str | None:

@@ -105,6 +105,23 @@ def unit_length(rows: Floats) -> NDArray[np.float32]:
     return np.asarray(wide / np.where(lengths > 0, lengths, 1), dtype=np.float32)
 
 
+def projected(features: Floats, projection: Floats | None) -> Floats:
+    """The embedding in the projection's fewer dimensions, at unit length, and after it any further features."""
+    if projection is None:
+        return features
+    width = projection.shape[1]
+    return np.concatenate((unit_length(features[:, :width] @ projection.T), features[:, width:]), axis=1)
+
+
+def inputs_before(projection: Floats | None, columns: int) -> int:
+    """How many features `projected` turns into this many."""
+    if projection is None:
+        return columns
+    if len(projection) > columns:
+        same_size(projection_rows=len(projection), embedding_columns=columns)
+    return int(projection.shape[1]) + columns - len(projection)
+
+
 class Points:
     """Rows to measure from. With their lengths kept, a query is one matrix product."""
 

@@ -1,10 +1,10 @@
 """An artifact as JSON: our own versioned format, and vLLM Semantic Router's four layouts."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import orjson
-from pydantic import NonNegativeFloat, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
 
 from selector.model.fail_fast import FrozenItems
 from selector.model.json_text import read_json
@@ -13,10 +13,11 @@ from selector.trained.artifact import DOMAINS, Artifact, ArtifactError
 from selector.trained.kmeans import Kmeans, UpstreamKmeans
 from selector.trained.knn import Knn, UpstreamKnn
 from selector.trained.mlp import Mlp, UpstreamMlp
+from selector.trained.sizes import FEATURES, SizeScale
 from selector.trained.svm import Svm, UpstreamSvm
 
 FORMAT = "route-selector-artifact"
-VERSION = 1
+VERSION = 2
 MAX_ARTIFACT_BYTES = 256 * 2**20
 MAX_LABELS = 256
 _LAYOUTS: dict[str, tuple[type[Predictor], type[Upstream]]] = {
@@ -35,6 +36,8 @@ class _Header(Part):
     encoder_digest: str | None = None
     costs: FrozenItems[NonNegativeFloat] | None = None
     cost_weight: NonNegativeFloat = 0.0
+    size_scale: SizeScale | None = None
+    input_shares: FrozenItems[Annotated[float, Field(ge=0, le=1)]] | None = None
 
 
 def read_artifact(data: bytes) -> Artifact:
@@ -62,25 +65,27 @@ def read_artifact(data: bytes) -> Artifact:
 def write_artifact(artifact: Artifact, training: dict[str, Any] | None = None) -> bytes:
     """Our format. `training` is a note for people, which no reader needs."""
     header = {key: getattr(artifact, key) for key in _Header.model_fields}
+    header["size_scale"] = artifact.size_scale and artifact.size_scale.model_dump()
     document = {"format": FORMAT, "version": VERSION, "algorithm": artifact.algorithm} | header
     document |= {"training": training, "parameters": artifact.predictor.model_dump()}
     return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
 def _ours(document: dict[str, Any]) -> Artifact:
-    if (version := document.get("version")) != VERSION:
+    if (version := document.get("version")) not in (1, VERSION):
         raise ArtifactError(
-            f"the artifact has format version {version!r:.20}, and this release reads version {VERSION}; "
+            f"the artifact has format version {version!r:.20}, and this release reads up to version {VERSION}; "
             "upgrade route-selector, or train it again"
         )
     algorithm, header = _algorithm(document), _parsed(_Header, document)
     predictor = _parsed(_LAYOUTS[algorithm][0], document.get("parameters"), "parameters")
-    if predictor.inputs != header.dimension:
+    if (inputs := predictor.inputs - FEATURES * bool(header.size_scale)) != header.dimension:
         raise ArtifactError(
-            f"the artifact's dimension is {header.dimension}, but its parameters take {predictor.inputs}"
+            f"the artifact's dimension is {header.dimension}, but its parameters take {inputs}"
         )
-    if header.costs is not None and len(header.costs) != len(header.labels):
-        raise ArtifactError(f"the artifact has {len(header.labels)} labels, but {len(header.costs)} costs")
+    for key, values in (("costs", header.costs), ("input_shares", header.input_shares)):
+        if values is not None and len(values) != len(header.labels):
+            raise ArtifactError(f"the artifact has {len(header.labels)} labels, but {len(values)} {key}")
     return Artifact(algorithm=algorithm, predictor=predictor, **dict(header))
 
 

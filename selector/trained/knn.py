@@ -15,10 +15,13 @@ from selector.trained.arrays import (
     Predictor,
     Scores,
     Upstream,
+    inputs_before,
+    projected,
     same_size,
-    unit_length,
 )
+from selector.trained.svm import Svm
 
+_LEAST_WEIGHT = 1e-4
 _QUALITY_SHARE = 0.9
 _LEAST_QUALITY = 0.01
 _ASSUMED_QUALITY = 0.5
@@ -32,17 +35,23 @@ class Knn(Predictor):
     scores: Scores
     # Takes a query to the fewer dimensions of `embeddings`. A search takes as long as reading those from memory.
     projection: Matrix | None = None
+    # A row then counts by how much nearer it is than the farthest of the `k`, in squared distance.
+    is_weighted: bool = False
+    # A smooth regression to average with. It errs on other prompts than the neighbours do.
+    trend: Svm | None = None
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         same_size(embeddings=len(self.embeddings), scores=len(self.scores))
-        if self.projection is not None:
-            same_size(projection_rows=len(self.projection), embedding_columns=self.embeddings.shape[1])
+        inputs = self.inputs
+        if self.trend is not None:
+            same_size(inputs=inputs, trend_inputs=self.trend.inputs)
+            same_size(outputs=self.outputs, trend_outputs=self.trend.outputs)
         return self
 
     @property
     def inputs(self) -> int:
-        return int((self.embeddings if self.projection is None else self.projection).shape[1])
+        return inputs_before(self.projection, self.embeddings.shape[1])
 
     @property
     def outputs(self) -> int:
@@ -53,12 +62,20 @@ class Knn(Predictor):
         return Points(self.embeddings)
 
     def predict(self, features: Floats) -> Floats:
-        if self.projection is not None:
-            features = unit_length(features @ self.projection.T)
-        scores = self.scores[self._points.nearest(features, self.k)]
-        is_known = ~np.isnan(scores)
-        means: Floats = scores.sum(axis=1, where=is_known, dtype=np.float64) / is_known.sum(axis=1)
-        return means
+        squares = self._points.squared_distances(projected(features, self.projection))
+        count = min(self.k, len(self.scores))
+        rows = np.argpartition(squares, count - 1, axis=1)[:, :count]
+        scores = self.scores[rows]
+        weights = is_known = ~np.isnan(scores)
+        if self.is_weighted:
+            squares = np.take_along_axis(squares, rows, axis=1)
+            weights = is_known * (squares.max(axis=1, keepdims=True) - squares + _LEAST_WEIGHT)[:, :, None]
+            scores = scores * weights
+        means: Floats = scores.sum(axis=1, where=is_known, dtype=np.float64) / weights.sum(axis=1)
+        if self.trend is None:
+            return means
+        trend = self.trend.predict(features)
+        return np.where(np.isnan(means), trend, (means + trend) / 2)
 
 
 class UpstreamKnn(Upstream):

@@ -17,6 +17,8 @@ from selector.trained.arrays import (
     Predictor,
     Upstream,
     Vector,
+    inputs_before,
+    projected,
     same_size,
     unit_length,
 )
@@ -29,16 +31,18 @@ class Svm(Predictor):
     support_vectors: Matrix
     coefficients: Matrix  # a row for each vector, a column for each label
     intercepts: Vector
+    projection: Matrix | None = None
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         same_size(support_vectors=len(self.support_vectors), coefficients=len(self.coefficients))
         same_size(coefficient_columns=self.coefficients.shape[1], intercepts=len(self.intercepts))
+        inputs_before(self.projection, self.support_vectors.shape[1])
         return self
 
     @property
     def inputs(self) -> int:
-        return int(self.support_vectors.shape[1])
+        return inputs_before(self.projection, self.support_vectors.shape[1])
 
     @property
     def outputs(self) -> int:
@@ -49,7 +53,7 @@ class Svm(Predictor):
         return Points(self.support_vectors)
 
     def predict(self, features: Floats) -> Floats:
-        kernel = np.exp(-self.gamma * self._points.squared_distances(features))
+        kernel = np.exp(-self.gamma * self._points.squared_distances(projected(features, self.projection)))
         scores: Floats = kernel @ self.coefficients + self.intercepts
         return scores
 

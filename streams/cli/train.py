@@ -19,20 +19,37 @@ log = logging.getLogger(__name__)
 ALGORITHMS = ("knn", "kmeans", "svm", "mlp")
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _TEST_SHARE = 0.2
+_DOMAIN_OPTIONS = {
+    "files",
+    "domains",
+    "output",
+    "encoder",
+    "config",
+    "tests",
+    "test_share",
+    "seed",
+    "as_json",
+}
 
 
-def _price(text: str) -> tuple[str, float]:
-    name, _, rate = text.rpartition("=")
+def _price(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, both = text.rpartition("=")
     try:
-        if name.strip() and 0 <= float(rate) < math.inf:
-            return name.strip(), float(rate)
+        rates = [float(rate) for rate in both.split("/", 1)]
+        if name.strip() and all(0 <= rate < math.inf for rate in rates):
+            return name.strip(), (rates[0], rates[-1])
     except ValueError:
         pass
-    raise click.BadParameter("should be MODEL=RATE, such as small=0.15")
+    raise click.BadParameter("should be MODEL=RATE or MODEL=INPUT/OUTPUT, such as small=0.15/0.6")
 
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--domains",
+    is_flag=True,
+    help="Fit the domain signal instead, to rows with a prompt and a label. The output is then domains.json.",
+)
 @click.option(
     "--algorithm",
     type=click.Choice(["auto", *ALGORITHMS], case_sensitive=False),
@@ -68,8 +85,15 @@ def _price(text: str) -> tuple[str, float]:
     type=_price,
     multiple=True,
     metavar="MODEL=RATE",
-    help="Overrides the policy's. Repeat it.",
+    help="Per million tokens, or INPUT/OUTPUT for two rates. Overrides the policy's. Repeat it.",
 )
+@click.option(
+    "--output-tokens",
+    type=options.Number(0, 1e9),
+    metavar="N",
+    help="The usual length of an answer, if the rows give none. Cost is then counted in tokens.",
+)
+@click.option("--ignore-size", is_flag=True, help="Choose by the embedding alone, whatever a request's size.")
 @click.option(
     "--cost-weight",
     type=options.Number(0, 1000),
@@ -104,6 +128,7 @@ def _price(text: str) -> tuple[str, float]:
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def train(
     files: tuple[str, ...],
+    domains: bool,
     algorithm: str,
     output: Path,
     plot: Path | None,
@@ -112,7 +137,9 @@ def train(
     max_score: float,
     config: Path | None,
     catalogs: tuple[Path, ...],
-    given: tuple[tuple[str, float], ...],
+    given: tuple[tuple[str, tuple[float, float]], ...],
+    output_tokens: float | None,
+    ignore_size: bool,
     cost_weight: float | None,
     match_best: bool,
     budget: float | None,
@@ -129,23 +156,35 @@ def train(
         raise click.UsageError("Give only one of --cost-weight, --match-best and --budget.")
     if tests and test_share is not None:
         raise click.UsageError("Give only one of --test and --test-share.")
+    if domains:
+        _check_domain_options()
+        output = output if _is_given("output") else Path("domains.json")
     plot = _checked_outputs(output, plot, [*files, *tests, *catalogs, *([config] if config else [])])
+    if domains:
+        from streams.cli.train_domains import train_domains
+
+        path = _path_in_config(output, config)
+        train_domains(files, tests, test_share or _TEST_SHARE, encoder, seed, output, path, as_json)
+        return
     if not find_spec("sklearn"):
         raise Failure("Training needs the train extra: pip install 'route-selector[train,encoder]'")
 
+    from selector.model.specs import Price
     from streams.policy.files import PolicyReader
-    from streams.tools.training.prices import prices, spellings
+    from streams.tools.training.prices import input_rate, prices, spellings
     from streams.tools.training.reading import OutcomeReader
 
     policy = PolicyReader.with_catalogs(catalogs).read(config) if config else None
     reader = OutcomeReader(models, spellings(policy, dict(given)), max_score)
     outcomes = reader.read(files)
     reader.check_models(outcomes)
-    rates = prices(outcomes.labels, policy, dict(given))
-    if rates is None and (cost_weight or match_best or budget):
+    rates = prices(outcomes.labels, policy, {name: Price(*both) for name, both in given})
+    if rates is None and (cost_weight or match_best or budget or output_tokens is not None):
         raise BadInput("A cost trade-off needs prices: give --config, or --price MODEL=RATE for each model.")
     # With the cheapest first, a tie that goes to the earlier label goes to the cheaper one.
-    labels = sorted(outcomes.labels, key=lambda label: (rates[label] if rates else 0, label.casefold()))
+    labels = sorted(
+        outcomes.labels, key=lambda label: (input_rate(rates[label]) if rates else 0, label.casefold())
+    )
     outcomes, leaked = outcomes.with_labels(labels), 0
     if tests:
         offered = reader.read(tests).with_labels(labels)
@@ -165,15 +204,15 @@ def train(
     from streams.cli.train_report import print_as_json, print_in_words
     from streams.tools.training.plot import plot as draw
     from streams.tools.training.progress import on_stderr
-    from streams.tools.training.run import run
+    from streams.tools.training.run import Pricing, run
     from streams.tools.training.tradeoff import Goal
 
     # Both are opened first, so that a path that cannot be written does not cost a whole run.
     with open_output(plot) as plot_file, open_output(output) as artifact_file:
         algorithms = ALGORITHMS if algorithm == "auto" else [algorithm]
-        costs = [rates[label] for label in labels] if rates else None
         goal = Goal(cost_weight or 0.0, match_best, budget)
-        result = run(fitted, held, algorithms, costs, goal, encoder, seed, on_stderr)
+        pricing = Pricing([rates[label] for label in labels] if rates else None, goal, output_tokens)
+        result = run(fitted, held, algorithms, pricing, not ignore_size, encoder, seed, on_stderr)
         selectors = result.held_out.selectors(
             {name: each.artifact for name, each in result.selectors.items()}
         )
@@ -196,6 +235,16 @@ def train(
     reader.check_lines()
 
 
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+
+
+def _check_domain_options() -> None:
+    for option in click.get_current_context().command.params:
+        if option.name and option.name not in _DOMAIN_OPTIONS and _is_given(option.name):
+            raise click.UsageError(f"{option.opts[0]} does not apply to --domains.")
+
+
 def _checked_outputs(output: Path, plot: Path | None, inputs: Sequence[str | Path]) -> Path:
     """The plot's path."""
     if output.suffix.lower() != ".json":
@@ -207,8 +256,12 @@ def _checked_outputs(output: Path, plot: Path | None, inputs: Sequence[str | Pat
     return plot or output.with_suffix(".png")
 
 
-def _config_line(algorithm: str, output: Path, config: Path | None) -> str:
+def _path_in_config(output: Path, config: Path | None) -> str:
     path = os.path.relpath(output, config.parent) if config else str(output)
     if not all(c.isascii() and (c.isalnum() or c in "./_-") for c in path):
         path = json.dumps(path, ensure_ascii=False)
-    return f"algorithm: {{type: {algorithm}, {algorithm}: {{pretrained_path: {path}}}}}"
+    return path
+
+
+def _config_line(algorithm: str, output: Path, config: Path | None) -> str:
+    return f"algorithm: {{type: {algorithm}, {algorithm}: {{pretrained_path: {_path_in_config(output, config)}}}}}"

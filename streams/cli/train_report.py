@@ -3,7 +3,7 @@
 import click
 
 from streams.cli.output import print_json, print_table, printable
-from streams.tools.training.report import HEADER, ReportRow
+from streams.tools.training.report import HEADER, ReportRow, spell
 from streams.tools.training.run import Run
 
 
@@ -22,6 +22,8 @@ def print_as_json(
         }
         | {
             "prompts": counts,
+            "cost_unit": result.held_out.cost_unit if kept.costs else None,
+            **result.savings.summary(),
             "selectors": [line.summary() | result.selectors[line.name].summary() for line in selectors],
             "baselines": [line.summary() for line in baselines],
             "config": config_line,
@@ -50,6 +52,8 @@ def print_in_words(
         "Chosen by cross-validation",
     )
     title = f"On {counts['test']:,} held-out prompts, with 95% intervals"
+    if result.kept.artifact.costs:
+        title += f". Cost is {result.held_out.cost_unit}"
     print_table(HEADER, (line.cells() for line in (*selectors, *baselines)), title)
     if counts["dropped_from_test"]:
         click.echo(
@@ -62,4 +66,23 @@ def print_in_words(
         + ", ".join(f"{share:.1%} to {printable(name)}" for name, share in shares)
         + "."
     )
+    _print_savings(result)
     click.echo(f"Put this in a route. The path is relative to the config file.\n\n{config_line}")
+
+
+def _print_savings(result: Run) -> None:
+    savings = result.savings
+    weak, strong = printable(savings.weak), printable(savings.strong)
+    note = (
+        "A random choice has 0.5."
+        if savings.apgr
+        else "The second is not surely the better on these prompts."
+    )
+    click.echo(f"APGR between {weak} and {strong}: {spell(savings.apgr, '.3f')}. {note}")
+    if savings.matched_cost is not None:
+        click.echo(
+            f"Cost at matched quality: {savings.matched_cost:.0%} of {strong}'s, with the cost weight that suits "
+            "these prompts best."
+        )
+    elif (costs := result.kept.artifact.costs) and costs[result.held_out.best]:
+        click.echo(f"Cost at matched quality: none, since no cost weight matches {strong} on these prompts.")

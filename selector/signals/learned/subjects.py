@@ -1,5 +1,8 @@
 """What the usual subjects cover, a topic to a line. A model wrote these from general knowledge, and from no data set."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 OTHER = "other"
 
 _TOPICS = {
@@ -260,3 +263,17 @@ SYNONYMS = {
     "legal": "law",
     "general": OTHER,
 }
+
+
+def plain(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def subjects_by_name(names: Iterable[str]) -> dict[str, str]:
+    """The subject that each name means, or else its plain form. Names that differ stay apart: `law` and `legal`."""
+    plains = {name: plain(name) for name in names}
+    meanings = Counter(SYNONYMS.get(each, each) for each in set(plains.values()))
+    return {
+        name: SYNONYMS[each] if each in SYNONYMS and meanings[SYNONYMS[each]] == 1 else each
+        for name, each in plains.items()
+    }

@@ -57,6 +57,10 @@ def text(value: Any, name: str) -> str:
     return str(value).strip()
 
 
+def tokens(value: Any, name: str) -> float | None:
+    return None if is_unknown(value) else number(value, name, whole=True)
+
+
 def embedding(value: Any) -> NDArray[np.float32]:
     try:
         with np.errstate(over="ignore"):

@@ -11,7 +11,18 @@ from selector.trained import utilities
 from selector.trained.arrays import Floats
 
 _RESAMPLES = 1000
-Costs = Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class TokenCosts:
+    """Costs that differ by prompt. Both tables have a row for each prompt, and a column for each model."""
+
+    dearest: float  # for a request of the mean size
+    foreseen: Floats  # as a worker has them, before the answer
+    billed: Floats
+
+
+Costs = Sequence[float] | TokenCosts | None
 
 
 class Estimate(NamedTuple):
@@ -64,12 +75,20 @@ class Choices:
     def cost(self, costs: Costs) -> Mean:
         if costs is None:
             return Mean(np.zeros(len(self.shares)), np.zeros(len(self.shares)))
-        return Mean(self.shares @ np.asarray(costs, float), self.shares.sum(axis=1))
+        return Mean((self.shares * _billed(costs)).sum(axis=1), self.shares.sum(axis=1))
+
+
+def _billed(costs: Costs) -> Floats:
+    return costs.billed if isinstance(costs, TokenCosts) else np.asarray(0 if costs is None else costs, float)
 
 
 def chosen(expected: Floats, costs: Costs, cost_weight: float) -> Choices:
     """The highest utility. A tie goes to the earlier label, and no opinion comes last."""
-    values = np.nan_to_num(utilities(expected, costs, cost_weight), nan=-np.inf)
+    if isinstance(costs, TokenCosts):
+        values = expected - cost_weight * costs.foreseen / (costs.dearest or 1)
+    else:
+        values = utilities(expected, costs, cost_weight)
+    values = np.nan_to_num(values, nan=-np.inf)
     return Choices(np.eye(values.shape[1])[values.argmax(axis=1)])
 
 
@@ -85,9 +104,35 @@ def oracle(scores: Floats, costs: Costs) -> tuple[Choices, Mean]:
     """The cheapest of each prompt's top scorers, and its quality. Only a prompt with every score has a known top."""
     is_whole = np.isnan(scores).sum(axis=1) == 0
     top = np.nan_to_num(scores.max(axis=1))
-    prices = np.where(scores == top[:, None], 0 if costs is None else np.asarray(costs, float), np.inf)
+    prices = np.where(scores == top[:, None], _billed(costs), np.inf)
     shares = np.eye(scores.shape[1])[prices.argmin(axis=1)] * is_whole[:, None]
     return Choices(shares), Mean(top, is_whole.astype(float))
+
+
+def apgr(preference: Floats, gains: Floats) -> float:
+    """The area under the share of the quality gap recovered, against the share of calls to the strong model.
+
+    Prompts go to it by falling `preference`, and `gains` is its score less the weak model's. Ties go in any order.
+    """
+    if (gap := gains.sum()) <= 0:
+        return np.nan
+    _, level, counts = np.unique(-preference, return_inverse=True, return_counts=True)
+    steps = np.bincount(level, gains) / gap
+    return float((np.cumsum(steps) - steps / 2) @ counts / len(gains))
+
+
+def apgr_estimate(preference: Floats, gains: Floats, seed: int) -> Estimate | None:
+    """Of the prompts with both scores. None unless the strong model is surely the better, since the gap divides."""
+    is_known = ~np.isnan(gains)
+    preference, gains = np.nan_to_num(preference[is_known]), gains[is_known]
+    if not len(gains):
+        return None
+    random = np.random.default_rng(seed)
+    resamples = (random.integers(len(gains), size=len(gains)) for _ in range(_RESAMPLES))
+    draws = np.array([apgr(preference[rows], gains[rows]) for rows in resamples])
+    if np.isnan(draws).mean() > 0.025:
+        return None
+    return Estimate(apgr(preference, gains), *map(float, np.nanpercentile(draws, [2.5, 97.5])))
 
 
 def best_single(scores: Floats) -> int:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPRegressor
 
-from selector.trained.arrays import Floats, Predictor, unit_length
+from selector.trained.arrays import Floats, Predictor, projected
 from selector.trained.kmeans import Kmeans
 from selector.trained.knn import Knn
 from selector.trained.mlp import Linear, Mlp, Relu
@@ -28,18 +28,30 @@ Settings = dict[str, Any]
 # These two keep a prediction well under a millisecond.
 KNN_DIMENSIONS = 128
 SVM_VECTORS = 1024
-_KNN_WHOLE_UP_TO_ROWS = 1000
+_MANY_ROWS = 1000
+# The main directions of the embeddings tell the broad topic. With noisy scores, the others add mostly noise.
+_TREND: Settings = {"dimensions": 20, "gamma": 1.5, "alpha": 10}
+_TREND_VECTORS = 512
 _HIDDEN_UNITS = 64
 _MLP_BATCH_ROWS = 200
 _MLP_STEPS = 1000
 _MLP_MAX_EPOCHS = 100
 
 
+class Fit(Protocol):
+    def __call__(
+        self, features: Floats, scores: Floats, grid: Sequence[Settings], seed: int, further: int = 0
+    ) -> Iterator[Predictor]:
+        """A predictor for each setting, so that they can share work.
+
+        A row of features is an embedding of unit length, and then `further` others.
+        """
+
+
 class Learner(NamedTuple):
     # The settings worth trying on this many rows.
     grid: Callable[[int], list[Settings]]
-    # (unit-length features, scores, grid, seed) to a predictor for each setting, so that they can share work.
-    fit: Callable[[Floats, Floats, Sequence[Settings], int], Iterator[Predictor]]
+    fit: Fit
 
 
 def _known_together(scores: Floats) -> Iterator[tuple[NDArray[np.bool_], list[int]]]:
@@ -51,16 +63,29 @@ def _known_together(scores: Floats) -> Iterator[tuple[NDArray[np.bool_], list[in
         yield np.frombuffer(rows, np.bool_), group
 
 
-def _knn(features: Floats, scores: Floats, grid: Sequence[Settings], seed: int) -> Iterator[Predictor]:
-    projection = None
-    if features.shape[1] > KNN_DIMENSIONS and len(features) > _KNN_WHOLE_UP_TO_ROWS:
-        projection = TruncatedSVD(KNN_DIMENSIONS, random_state=seed).fit(features).components_
-        features = unit_length(features @ projection.T)
+def _projection(features: Floats, further: int, dimensions: int | None, seed: int) -> Floats | None:
+    embeddings = features[:, : features.shape[1] - further]
+    if dimensions is None or embeddings.shape[1] <= dimensions:
+        return None
+    components: Floats = TruncatedSVD(dimensions, random_state=seed).fit(embeddings).components_
+    return components
+
+
+def _knn(
+    features: Floats, scores: Floats, grid: Sequence[Settings], seed: int, further: int = 0
+) -> Iterator[Predictor]:
+    projection = _projection(features, further, KNN_DIMENSIONS, seed) if len(features) > _MANY_ROWS else None
+    rows, trend = projected(features, projection), None
+    if any(settings.get("blend") for settings in grid):
+        (trend,) = _svm(features, scores, [_TREND], seed, further)
     for settings in grid:
-        yield Knn(k=settings["k"], embeddings=features, scores=scores, projection=projection)
+        blend: Settings = {"is_weighted": True, "trend": trend} if settings.get("blend") else {}
+        yield Knn(k=settings["k"], embeddings=rows, scores=scores, projection=projection, **blend)
 
 
-def _kmeans(features: Floats, scores: Floats, grid: Sequence[Settings], seed: int) -> Iterator[Predictor]:
+def _kmeans(
+    features: Floats, scores: Floats, grid: Sequence[Settings], seed: int, further: int = 0
+) -> Iterator[Predictor]:
     for settings in grid:
         with warnings.catch_warnings(
             action="ignore", category=ConvergenceWarning
@@ -74,12 +99,16 @@ def _kmeans(features: Floats, scores: Floats, grid: Sequence[Settings], seed: in
         )
 
 
-def _svm(features: Floats, scores: Floats, grid: Sequence[Settings], seed: int) -> Iterator[Predictor]:
+def _svm(
+    features: Floats, scores: Floats, grid: Sequence[Settings], seed: int, further: int = 0
+) -> Iterator[Predictor]:
     """A least-squares SVM. The usual loss would learn the median, which for pass or fail is 0 or 1."""
-    for gamma, alike in groupby(grid, lambda settings: settings["gamma"]):
+    for (gamma, dimensions), alike in groupby(grid, lambda each: (each["gamma"], each.get("dimensions"))):
         alphas = [settings["alpha"] for settings in alike]
-        kernel = Nystroem(gamma=gamma, n_components=min(SVM_VECTORS, len(features)), random_state=seed)
-        mapped = kernel.fit_transform(features.astype(np.float64))
+        projection = _projection(features, further, dimensions, seed)
+        vectors = min(_TREND_VECTORS if dimensions else SVM_VECTORS, len(features))
+        kernel = Nystroem(gamma=gamma, n_components=vectors, random_state=seed)
+        mapped = kernel.fit_transform(projected(features, projection).astype(np.float64))
         weights = np.zeros((len(alphas), scores.shape[1], mapped.shape[1]))
         intercepts = np.zeros(weights.shape[:2])
         for rows, columns in _known_together(scores):
@@ -95,6 +124,7 @@ def _svm(features: Floats, scores: Floats, grid: Sequence[Settings], seed: int) 
                 support_vectors=kernel.components_,
                 coefficients=coefficients,
                 intercepts=intercept,
+                projection=projection,
             )
 
 
@@ -111,7 +141,9 @@ def network(alpha: float, rows: int, seed: int) -> Any:
     )
 
 
-def _mlp(features: Floats, scores: Floats, grid: Sequence[Settings], seed: int) -> Iterator[Predictor]:
+def _mlp(
+    features: Floats, scores: Floats, grid: Sequence[Settings], seed: int, further: int = 0
+) -> Iterator[Predictor]:
     """Models with the same gaps share a network. Side by side, the networks are one wider network."""
     groups = list(_known_together(scores))
     for settings in grid:
@@ -141,13 +173,22 @@ def _rounded(weights: Floats) -> Floats:
     return np.where(np.abs(weights) < 1e-12, 0, weights)
 
 
+def _knn_grid(rows: int) -> list[Settings]:
+    blend = {"blend": True} if rows > _MANY_ROWS else {}
+    return [{"k": k} | blend for k in (5, 12, 25, 50, 100, 200, 400) if k <= rows / 2]
+
+
+def _svm_grid(rows: int) -> list[Settings]:
+    alphas = (0.3, 1, 3, 10, 30)
+    broad = [_TREND | {"alpha": alpha} for alpha in alphas if rows > _MANY_ROWS]
+    return broad + [{"gamma": gamma, "alpha": alpha} for gamma in (0.5, 1.5) for alpha in alphas]
+
+
 LEARNERS = {
-    "knn": Learner(lambda rows: [{"k": k} for k in (5, 12, 25, 50, 100, 200, 400) if k <= rows / 2], _knn),
+    "knn": Learner(_knn_grid, _knn),
     "kmeans": Learner(
         lambda rows: [{"clusters": n} for n in (2, 4, 8, 16, 32, 64, 128) if n <= rows / 4], _kmeans
     ),
-    "svm": Learner(
-        lambda _: [{"gamma": g, "alpha": a} for g in (0.5, 1.5) for a in (0.3, 1, 3, 10, 30)], _svm
-    ),
+    "svm": Learner(_svm_grid, _svm),
     "mlp": Learner(lambda _: [{"alpha": alpha} for alpha in (0.01, 0.03, 0.1, 0.3)], _mlp),
 }

@@ -1,7 +1,7 @@
 """Each model's score on each prompt, and the split into a part to train on and a part to test on."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,6 +20,8 @@ class Prompt:
     key: bytes  # a hash of the text, or of the embedding where there is no text
     text: str | None = field(repr=False)
     embedding: NDArray[np.float32] | None = field(repr=False)
+    input_tokens: float | None = None
+    output_tokens: Mapping[str, float] = field(default_factory=dict)  # by model
 
 
 @dataclass(frozen=True)

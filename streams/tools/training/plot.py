@@ -14,7 +14,6 @@ from streams.tools.html import STYLE
 from streams.tools.training.evaluation import Estimate, always
 from streams.tools.training.report import HeldOut, ReportRow
 from streams.tools.training.tradeoff import frontier
-from streams.tools.training.validation import predictions
 
 _MAX_NAMED = 12
 _NAME_CHARACTERS = 48
@@ -44,7 +43,7 @@ def plot(
         if held_out.costs is None:
             _quality_alone(axes, looks)
         else:
-            _against_cost(axes, looks, held_out, held_out.costs, kept)
+            _against_cost(axes, looks, held_out, kept)
             figure.legend(loc="outside right upper", frameon=False)
         figure.savefig(image := BytesIO(), format=kind, dpi=130)
     return image.getvalue()
@@ -70,11 +69,11 @@ def _against_cost(
     axes: Axes,
     looks: Sequence[tuple[ReportRow, dict[str, Any]]],
     held_out: HeldOut,
-    costs: Sequence[float],
     kept: Artifact,
 ) -> None:
     scores = held_out.scores
-    points = frontier(predictions(kept, held_out.embeddings), scores, costs)
+    points = frontier(held_out.expected(kept), scores, held_out.costs)
+    costs = [always(column, scores).cost(held_out.costs).of() for column in range(len(held_out.labels))]
     color = next(look["color"] for line, look in looks if line.name == kept.algorithm)
     curve = [point.cost for point in points], [point.quality for point in points]
     axes.plot(*curve, color=color, alpha=0.5, label=f"{kept.algorithm} at every cost weight")
@@ -99,4 +98,4 @@ def _against_cost(
             name = f"{line.name} (kept)" if line.name == kept.algorithm else _short(line.name)
             reach: dict[str, Any] = {"xerr": _reach(line.cost), "yerr": _reach(line.quality)}
             axes.errorbar(line.cost.value, line.quality.value, linewidth=0.8, label=name, **reach, **look)
-    axes.set(xlabel="mean price of the chosen model, per million tokens", ylabel="mean score", xlim=(0, None))
+    axes.set(xlabel=f"mean cost, {held_out.cost_unit}", ylabel="mean score", xlim=(0, None))

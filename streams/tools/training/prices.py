@@ -1,13 +1,14 @@
 """What each model costs, from a policy and from the command line."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from selector import Policy
+from selector.model.specs import Price
 from selector.schema.diagnostics import suggest
 from streams.errors import BadInput
 
 
-def spellings(policy: Policy | None, given: Mapping[str, float]) -> dict[str, str]:
+def spellings(policy: Policy | None, given: Iterable[str]) -> dict[str, str]:
     """The name that the worker will know a model by, for each name that a file may use."""
     names = {name: name for name in given}
     if policy:
@@ -17,9 +18,9 @@ def spellings(policy: Policy | None, given: Mapping[str, float]) -> dict[str, st
 
 
 def prices(
-    labels: Sequence[str], policy: Policy | None, given: Mapping[str, float]
-) -> dict[str, float] | None:
-    """A rate for every label, or None if none has one. An unknown price is never taken as free."""
+    labels: Sequence[str], policy: Policy | None, given: Mapping[str, Price]
+) -> dict[str, Price] | None:
+    """A price for every label, or None if none has one. An unknown price is never taken as free."""
     known = {theirs.casefold(): ours for theirs, ours in spellings(policy, given).items()}
     rates = {known[name.casefold()]: rate for name, rate in given.items()}
     for name in (name for name in rates if name not in labels):
@@ -33,7 +34,12 @@ def prices(
     return rates or None
 
 
-def _configured(labels: Sequence[str], policy: Policy, given: Mapping[str, float]) -> dict[str, float]:
+def input_rate(price: Price) -> float:
+    """Of one that `prices` gave. A model with only an output rate is taken at that."""
+    return price.cost(0, 0) or 0.0
+
+
+def _configured(labels: Sequence[str], policy: Policy, given: Mapping[str, Price]) -> dict[str, Price]:
     rates, currencies = {}, set()
     for label in labels:
         if label not in policy.models:
@@ -42,8 +48,8 @@ def _configured(labels: Sequence[str], policy: Policy, given: Mapping[str, float
                 f"The config has no model {label!r}{hint} To leave it out, name the others with --model."
             )
         price = policy.models[label].price
-        if label not in given and (rate := price.cost(0, 0)) is not None:
-            rates[label] = rate
+        if label not in given and price.cost(0, 0) is not None:
+            rates[label] = price
             currencies.add(price.currency)
     if len(currencies) > 1:
         raise BadInput(

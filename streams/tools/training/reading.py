@@ -6,7 +6,9 @@ import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -24,12 +26,15 @@ MAX_PROMPTS = 50_000
 MAX_CELL_CHARACTERS = 2**20
 _MAX_NAME_CHARACTERS = 256
 _SAMPLED_ROWS = 2000
+PROMPT_COLUMNS = ("prompt", "question", "query", "text", "input", "instruction", "prompt_text")
 _COLUMNS = {
-    "prompt": ("prompt", "question", "query", "text", "input", "instruction", "prompt_text"),
+    "prompt": PROMPT_COLUMNS,
     "embedding": ("embedding", "embeddings", "vector"),
     "scores": ("scores",),
     "model": ("model", "model_name", "llm"),
     "score": ("score", "quality", "performance", "correct", "is_correct", "reward"),
+    "input_tokens": ("input_tokens", "prompt_tokens"),
+    "output_tokens": ("output_tokens", "completion_tokens"),
 }
 # Columns that can hold nothing but numbers up to 1, and are still not models.
 _NOT_MODELS = {
@@ -66,11 +71,17 @@ class OutcomeReader:
         self._passed_over: set[str] = set()
 
     def read(self, sources: Iterable[str]) -> Outcomes:
-        """Several scores of one model on one prompt are averaged."""
+        """Several scores or token counts of one model on one prompt are averaged."""
         prompts: dict[bytes, Prompt] = {}
         tallies: dict[str, dict[bytes, tuple[float, int]]] = {}
+        inputs: dict[bytes, list[float]] = {}
+        outputs: dict[bytes, dict[str, list[float]]] = {}
         for source in sources:
             for prompt, scores in self._scored(source):
+                if prompt.input_tokens:
+                    inputs.setdefault(prompt.key, []).append(prompt.input_tokens)
+                for label, tokens in prompt.output_tokens.items():
+                    outputs.setdefault(prompt.key, {}).setdefault(label, []).append(tokens)
                 if prompt.key not in prompts or prompts[prompt.key].embedding is None:
                     prompts[prompt.key] = prompt
                 for label, score in scores:
@@ -89,6 +100,12 @@ class OutcomeReader:
         for column, label in enumerate(labels):
             for key, (total, count) in tallies[label].items():
                 table[rows[key], column] = total / count
+        for key in inputs.keys() | outputs.keys():
+            prompts[key] = replace(
+                prompts[key],
+                input_tokens=fmean(inputs[key]) if key in inputs else None,
+                output_tokens={label: fmean(each) for label, each in outputs.get(key, {}).items()},
+            )
         return Outcomes(tuple(labels), tuple(prompts.values()), table)
 
     def check_models(self, outcomes: Outcomes) -> None:
@@ -116,7 +133,7 @@ class OutcomeReader:
             for line, row in chain(sample, rows):
                 try:
                     if scores := self._scores(row, not_scores):
-                        yield self._prompt(row), scores
+                        yield self._prompt(row, [label for label, _ in scores]), scores
                         has_scores = True
                 except ValueError as problem:
                     bad.add(line, problem)
@@ -173,7 +190,7 @@ class OutcomeReader:
             raise ValueError(f"a model's name should be 1 to {_MAX_NAME_CHARACTERS} printable characters")
         return self._spellings.setdefault(name.casefold(), name)
 
-    def _prompt(self, row: dict[str, Any]) -> Prompt:
+    def _prompt(self, row: dict[str, Any], labels: Sequence[str]) -> Prompt:
         text = cells.text(row.get("prompt", ""), "prompt") or None
         embedding = None if cells.is_unknown(row.get("embedding")) else cells.embedding(row["embedding"])
         if embedding is not None:
@@ -183,13 +200,20 @@ class OutcomeReader:
                     f"embedding: has {len(embedding)} dimensions, and the first had {self._dimension}"
                 )
         if text:
-            # Saving a file again can change its line ends and its accents' encoding, and the prompt is the same.
-            identity = unicodedata.normalize("NFC", " ".join(text.split())).encode()
+            key = text_key(text)
         elif embedding is not None:
-            identity = embedding.tobytes()
+            key = hashlib.blake2b(embedding.tobytes(), digest_size=16).digest()
         else:
             raise ValueError(f"has no embedding and no prompt (known names: {', '.join(_COLUMNS['prompt'])})")
-        return Prompt(hashlib.blake2b(identity, digest_size=16).digest(), text, embedding)
+        inputs, outputs = (cells.tokens(row.get(name), name) for name in ("input_tokens", "output_tokens"))
+        return Prompt(key, text, embedding, inputs, {} if outputs is None else dict.fromkeys(labels, outputs))
+
+
+def text_key(text: str) -> bytes:
+    """Saving a file again can change its line ends and its accents' encoding, and the prompt is the same."""
+    return hashlib.blake2b(
+        unicodedata.normalize("NFC", " ".join(text.split())).encode(), digest_size=16
+    ).digest()
 
 
 def _names_its_models(row: dict[str, Any]) -> bool:

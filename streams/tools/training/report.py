@@ -7,7 +7,8 @@ from typing import Any
 from selector.trained import Artifact
 from selector.trained.arrays import Floats
 from streams.tools.training import evaluation
-from streams.tools.training.evaluation import Choices, Costs, Estimate, Mean
+from streams.tools.training.evaluation import Choices, Costs, Estimate, Mean, TokenCosts
+from streams.tools.training.tradeoff import matched_cost
 from streams.tools.training.validation import predictions
 
 HEADER = ("Choice", "Quality", "Against best single", "Cost")
@@ -30,6 +31,20 @@ class ReportRow:
         return {"name": self.name, **known, "shares": self.shares}
 
 
+@dataclass(frozen=True)
+class Savings:
+    """What one selector can do over all cost weights."""
+
+    weak: str
+    strong: str
+    apgr: Estimate | None
+    matched_cost: float | None  # as a share of the strong model's
+
+    def summary(self) -> dict[str, Any]:
+        apgr = self.apgr and self.apgr._asdict() | {"weak": self.weak, "strong": self.strong}
+        return {"apgr": apgr, "cost_at_matched_quality": self.matched_cost}
+
+
 def spell(estimate: Estimate | None, form: str) -> str:
     if estimate is None:
         return "unknown"
@@ -45,6 +60,24 @@ class HeldOut:
     scores: Floats
     best: int  # the best single model's column, chosen on the training part as a user would have to
     seed: int
+    sizes: Floats | None = None
+
+    @property
+    def cost_unit(self) -> str:
+        return "per 1,000 requests" if isinstance(self.costs, TokenCosts) else "per million input tokens"
+
+    def expected(self, artifact: Artifact) -> Floats:
+        return predictions(artifact, self.embeddings, self.sizes)
+
+    def savings(self, artifact: Artifact, weak: int) -> Savings:
+        expected, strong = self.expected(artifact), self.best
+        preference, gains = (table[:, strong] - table[:, weak] for table in (expected, self.scores))
+        return Savings(
+            self.labels[weak],
+            self.labels[strong],
+            evaluation.apgr_estimate(preference, gains, self.seed),
+            matched_cost(expected, self.scores, self.costs, strong),
+        )
 
     def line(self, name: str, choices: Choices, quality: Mean | None = None) -> ReportRow:
         quality = quality or choices.quality(self.scores)
@@ -60,9 +93,7 @@ class HeldOut:
 
     def selectors(self, artifacts: Mapping[str, Artifact]) -> list[ReportRow]:
         return [
-            self.line(
-                name, evaluation.chosen(predictions(each, self.embeddings), each.costs, each.cost_weight)
-            )
+            self.line(name, evaluation.chosen(self.expected(each), self.costs, each.cost_weight))
             for name, each in artifacts.items()
         ]
 

@@ -1,6 +1,5 @@
 """Chooses the cost weight, from predictions on the validation rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,11 +18,21 @@ class Point(NamedTuple):
     quality: float
 
 
-def frontier(expected: Floats, scores: Floats, costs: Sequence[float]) -> list[Point]:
+def frontier(expected: Floats, scores: Floats, costs: Costs) -> list[Point]:
     """Leaves out a weight at which the quality is unknown."""
     every = ((weight, chosen(expected, costs, weight)) for weight in WEIGHTS)
     points = [Point(weight, each.cost(costs).of(), each.quality(scores).of()) for weight, each in every]
     return [point for point in points if not np.isnan(point.quality)]
+
+
+def matched_cost(expected: Floats, scores: Floats, costs: Costs, best: int) -> float | None:
+    """The least cost at which any weight reaches the best single model's quality, as a share of that model's."""
+    single = always(best, scores)
+    quality, cost = single.quality(scores).of(), single.cost(costs).of()
+    if not cost > 0:
+        return None
+    reaching = [point.cost for point in frontier(expected, scores, costs) if point.quality >= quality - 1e-9]
+    return min(reaching) / cost if reaching else None
 
 
 @dataclass(frozen=True)
@@ -44,9 +53,8 @@ class Goal:
             return 0.0, False
         cheapest_first = sorted(points, key=lambda point: point.cost)
         if self.budget is not None:
-            if within := [
-                point for point in cheapest_first if point.cost <= self.budget * costs[best] * (1 + 1e-9)
-            ]:
+            limit = self.budget * always(best, scores).cost(costs).of() * (1 + 1e-9)
+            if within := [point for point in cheapest_first if point.cost <= limit]:
                 return max(within, key=lambda point: point.quality).cost_weight, True
             return cheapest_first[0].cost_weight, False
         single = always(best, scores).quality(scores)

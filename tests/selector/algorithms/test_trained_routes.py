@@ -4,7 +4,7 @@ import numpy as np
 import orjson
 import pytest
 
-from harness.builders import Driver
+from harness.builders import ROOT, Driver
 from selector import ConfigError
 from selector.trained import Artifact
 from selector.trained.format import write_artifact
@@ -104,3 +104,24 @@ def test_the_conventional_file_name_is_found_and_its_content_is_part_of_the_vers
     ]
     assert [driver.ask(embedding=[1, 0])["model"] for driver in drivers] == ["B", "A"]
     assert drivers[0].engine.policy.version != drivers[1].engine.policy.version
+
+
+# At 100 tokens the three rows weigh 4, 3 and 0, and at 200 they weigh 0, 1 and 0. The trend is 0.5 and 0.8.
+SHORT = {"A": ((4 * 0.9 + 3 * 0.1) / 7 + 0.5) / 2 - 0.1 * 1 / 4, "B": 0.8 - 0.1}
+LONG = {"A": (0.1 + 0.5) / 2 - 0.1 * 2 / 4, "B": 0.8 - 0.1 * 6 / 4}
+
+
+@pytest.mark.parametrize(
+    ("size", "scores"),
+    [
+        ({"input_tokens": 100}, SHORT),
+        ({}, SHORT),
+        ({"input_tokens": 200}, LONG),
+        ({"input_tokens": 9000}, LONG),
+        ({"input_estimate": {"prompt": [120, 200, 400]}}, LONG),  # as the gateway sends it
+        ({"prompt": "word " * 500}, LONG),
+    ],
+)
+def test_a_stored_artifact_of_version_2_reads_the_size_and_prices_it(size, scores):
+    driver = route((ROOT / "tests/samples/artifact-v2-knn.json").read_bytes())
+    assert driver.ask(embedding=[1, 0], **size)["scores"] == pytest.approx(scores, abs=1e-3)

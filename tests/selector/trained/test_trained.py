@@ -149,7 +149,7 @@ def test_upstream_layouts(document, embedding, domain, expected):
     ("document", "message"),
     [
         ([], "not an artifact"),
-        (ours(version=2), "format version 2, and this release reads version 1"),
+        (ours(version=3), "format version 3, and this release reads up to version 2"),
         (ours("forest"), "'forest', not one of knn, kmeans, svm, mlp"),
         (ours(dimension=3), "dimension is 3, but its parameters take 2"),
         (ours(labels=["a"]), "1 labels, but predicts 2"),

@@ -12,12 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from threadpoolctl import threadpool_limits
 
-from benchmarks.selectors import apgr
 from selector.trained import Artifact, read_artifact
 from selector.trained.arrays import unit_length
+from selector.trained.artifact import features_of
 from selector.trained.format import write_artifact
 from streams.tools.training import evaluation
 from streams.tools.training.learners import LEARNERS, network
+from streams.tools.training.sizes import fit_scale
 from streams.tools.training.tradeoff import Goal
 from streams.tools.training.validation import gap_error, tune
 
@@ -130,4 +131,27 @@ def test_a_goal_finds_its_weight(goal, cost, is_met):
 
 @pytest.mark.parametrize(("order", "area"), [([4, 3, 2, 1], 0.75), ([1, 2, 3, 4], 0.25), ([0, 0, 0, 0], 0.5)])
 def test_apgr(order, area):
-    assert apgr(np.array(order), np.array([1.0, 1, 0, 0])) == approx(area)
+    assert evaluation.apgr(np.array(order), np.array([1.0, 1, 0, 0])) == approx(area)
+
+
+def test_apgr_is_unknown_unless_the_strong_model_is_surely_better():
+    order = np.arange(40.0)
+    assert evaluation.apgr_estimate(order, np.tile([1, -1, 0.1, 0], 10), 0) is None
+    assert evaluation.apgr_estimate(order, np.full(40, nan), 0) is None
+    assert evaluation.apgr_estimate(order, np.repeat([nan, 0, 1, 1], 10), 0).value == approx(1 / 3 + 1 / 3)
+
+
+@pytest.mark.parametrize(("algorithm", "at"), [("knn", 3), ("svm", 0)])
+def test_a_projection_leaves_the_size_features_alone(algorithm, at):
+    features, _, queries = data(1100, 140)
+    sizes = np.column_stack([np.tile([50, 500], 550), np.full((1100, 2), nan)])
+    scale = fit_scale(sizes)
+    learner = LEARNERS[algorithm]
+    scores = np.tile([[0.9, 0.5], [0.1, 0.5]], (550, 1))
+    (predictor,) = learner.fit(features_of(features, sizes, scale), scores, [learner.grid(1100)[at]], 0, 3)
+    assert predictor.projection.shape[1] == 140
+    artifact = read_artifact(
+        write_artifact(Artifact(algorithm, ("a", "b"), 140, predictor, size_scale=scale))
+    )
+    means = artifact.predict_many(queries, sizes=sizes[:20]).reshape(10, 2, 2).mean(axis=0)
+    assert means == approx(scores[:2], abs=0.2)
