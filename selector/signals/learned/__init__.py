@@ -81,7 +81,7 @@ class LearnedSignals:
                 builder(rules, build)
             elif rules:
                 raise Lacking(
-                    "it needs a model of Semantic Router's own; a `classifier` signal runs any other"
+                    "it needs Semantic Router's safety classifier; a `classifier` signal runs any other"
                 )
         except Lacking as problem:
             reason = str(problem)

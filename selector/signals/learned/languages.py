@@ -12,8 +12,6 @@ from selector.signals.learned.scorer import Lacking, Model, Piece, Readings, Sco
 
 # The models of all 75 languages take a gigabyte. These always compete with those that the rules name.
 COMMON = frozenset({"ar", "de", "en", "es", "fr", "hi", "it", "ja", "ko", "pt", "ru", "zh"})
-# Lingua holds the interpreter's lock while it reads a text.
-_MAX_CHARACTERS = 32 * SUMMARY_CHARACTERS
 
 
 def language(rules: Sequence[Learned], build: Build) -> None:
@@ -56,9 +54,4 @@ def _lingua(codes: frozenset[str]) -> Model:
     def windows(text: str) -> list[str]:
         return [text[start : start + SUMMARY_CHARACTERS] for start in range(0, len(text), SUMMARY_CHARACTERS)]
 
-    return Model(
-        f"Lingua, among {len(codes)} languages",
-        lambda texts: list(map(detect, texts)),
-        windows,
-        _MAX_CHARACTERS,
-    )
+    return Model(f"Lingua, among {len(codes)} languages", lambda texts: list(map(detect, texts)), windows)

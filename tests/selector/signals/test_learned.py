@@ -14,6 +14,7 @@ from selector import ConfigError, Request
 from selector.model.resources import ResourceMissing, Resources
 from selector.signals.facts import NO, TYPE_BY_LIST, Reading
 from selector.signals.learned import Ask
+from selector.signals.learned.domains import DomainModel
 
 A3B4 = "a a a b b b b"
 MAIL = "ann@corp.io"
@@ -382,6 +383,33 @@ def test_domain_by_a_classifier_with_a_mapping_file(prompt, threshold, matched):
     here = Here(Classifier("LABEL_0", "LABEL_1", "LABEL_2"), {"m.json": mapping})
     rig = Rig({"domains": rules}, nested("modules.classifier.domain", module), here=here)
     assert (rig.matched(prompt), list(rig.learned.lacking)) == (matched, ["domain:art"])
+
+
+@pytest.mark.parametrize(
+    ("shares", "threshold", "matched"),
+    [
+        ((0.4, 0.3), None, {"x"}),
+        ((0.3, 0.2), None, set()),
+        ((0.3, 0.2), 0.2, {"x", "y"}),
+        ((0.4, 0.3), 0.5, set()),
+    ],
+)
+def test_domain_by_the_encoder(monkeypatch, shares, threshold, matched):
+    monkeypatch.setattr(DomainModel, "probabilities", lambda *_: dict(zip("xy", shares, strict=True)))
+    catalog = threshold and nested("modules.classifier.domain.threshold", threshold)
+    assert Rig({"domains": named("x", "y")}, catalog).matched("a") == matched
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"), [({}, "d.json is missing"), ({"d.json": b"x"}, "cannot be used")]
+)
+def test_a_bad_domain_artifact_leaves_the_domain_unknown(files, reason):
+    rig = Rig(
+        {"domains": named("x")},
+        nested("modules.classifier.domain.artifact", "d.json"),
+        here=Here(files=files),
+    )
+    assert reason in rig.learned.lacking["domain:x"]
 
 
 def named(*names):

@@ -1,6 +1,7 @@
 """Learned signals with the real encoder, on our example and on real vLLM Semantic Router files."""
 
 import re
+from collections import Counter
 
 import pytest
 from click.testing import CliRunner
@@ -51,7 +52,7 @@ def test_validate_says_how_each_signal_is_computed(tmp_path):
 
 def test_each_real_file_computes_its_signals_or_names_what_it_lacks():
     pytest.importorskip("lingua")
-    reading, complete = 0, 0
+    shares = Counter()
     for path in public_data("vllm-sr-configs").rglob("*.yaml"):
         if "fragments" in path.parts:
             continue
@@ -61,6 +62,5 @@ def test_each_real_file_computes_its_signals_or_names_what_it_lacks():
             assert compute(learned, "Prove it.", "No.", "Please prove it.").keys() == learned.computable, path
             for key, reason in learned.lacking.items():
                 assert re.search(r"classifier|knowledge base|labels.json", reason), (path, key)
-        reading += bool(sets)
-        complete += bool(sets) and not any(learned.lacking for learned in sets)
-    assert (reading, complete) == (18, 9)
+        shares[any(each.computable for each in sets), any(each.lacking for each in sets)] += 1
+    assert shares == {(True, False): 9, (True, True): 7, (False, True): 2, (False, False): 14}
