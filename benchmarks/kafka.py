@@ -168,6 +168,8 @@ def round_trips_ms(rig, rate, seconds=8, warm_up_s=2, meanwhile=None):
     trips_ms = {}
     while len(trips_ms) < count:
         record = consumer.poll(30)
+        if not record.key().isdigit():
+            continue  # other traffic
         n = int(record.key())
         trips_ms[n] = (time.perf_counter() - began_s - n / rate) * 1000
         rig.send("completions", workload.completion(n), partition=n % PARTITIONS)

@@ -1,7 +1,7 @@
 """What choosing a deployment costs beyond this request's own wait: cached tokens given up, and room taken."""
 
 from collections.abc import Sequence
-from math import exp
+from math import exp, inf
 
 from selector.algorithms.adaptive.estimator import Forecasts
 from selector.algorithms.adaptive.prefill import prefill_work
@@ -34,32 +34,41 @@ def order_by_cache(
 
     Endpoints of equal value stand together, as safe as the safest. Among them the least total cost comes first.
     """
-    by_deployment, endpoints = context.estimator(Forecasts).by_deployment, [row[4] for row in rows]
-    forecasts = [by_deployment[endpoint.state.label] for endpoint in endpoints]
+    by_deployment, now_s = context.estimator(Forecasts).by_deployment, context.now_s
     size, work = prompt_size(context.input_tokens), prefill_work(context.input_tokens, 0)
-    whole_s = min(
-        [each.base_s(size, work, 0.0) for each in forecasts if each.speed.samples], default=target_s / 4
-    )
+    endpoints, failures, safest, whole_s = [], [], dict[float, float](), inf
+    for risk, _, _, position, endpoint in rows:
+        forecast = by_deployment[endpoint.state.label]
+        endpoints.append(endpoint)
+        failures.append(forecast.failure_risk(now_s))
+        if forecast.speed.samples and (its_s := forecast.base_s(size, work, 0.0)) < whole_s:
+            whole_s = its_s
+        if risk < safest.get(value := values[position], inf):
+            safest[value] = risk
+    whole_s = target_s / 4 if whole_s == inf else whole_s
     # The effect of length may not have been learnt yet, so the prefill is taken to grow in proportion to it.
     costs = _cache_costs(endpoints, whole_s * (1 - exp(-size)), context)
-    failure_s, safest, waits = _FAILURE_COST * max(target_s, whole_s), dict[float, float](), []
-    for (risk, latency_s, _, position, _), forecast in zip(rows, forecasts, strict=True):
-        safest[values[position]] = min(risk, safest.get(values[position], 1.0))
-        waits.append(latency_s + failure_s * forecast.failure_risk(context.now_s) ** 2)
-    (least_cost_s, its_wait_s, best), totals = min(zip(costs, waits, range(len(rows)), strict=True)), []
-    for endpoint, cost_s, wait_s in zip(endpoints, costs, waits, strict=True):
-        would_win = cost_s > least_cost_s and cost_s + wait_s < least_cost_s + its_wait_s
-        is_doubted = would_win and not _is_plainly_quicker(endpoint, endpoints[best], context)
-        totals.append(cost_s + (its_wait_s if is_doubted else wait_s))
-    groups = {value: -1 - value if risk <= bar else risk for value, risk in safest.items()}
-    order = sorted(range(len(rows)), key=lambda n: (groups[values[rows[n][3]]], totals[n]))
+    failure_s, places = _FAILURE_COST * max(target_s, whole_s), range(len(rows))
+    waits = [rows[n][1] + failure_s * failures[n] ** 2 for n in places]
+    least_cost_s, its_wait_s, best = min([(costs[n], waits[n], n) for n in places])
+    ranks = []
+    for n in places:
+        cost_s, total_s, value = costs[n], costs[n] + waits[n], values[rows[n][3]]
+        would_win = cost_s > least_cost_s and total_s < least_cost_s + its_wait_s
+        if would_win and not _is_plainly_quicker(endpoints[n], endpoints[best], context):
+            total_s = cost_s + its_wait_s
+        ranks.append((-1 - value if safest[value] <= bar else safest[value], total_s, n))
+    ranks.sort()
     # An operator's priority goes before the caches, as long as that deployment is likely to be in time.
-    fit = [n for n in order if rows[n][3] == rows[order[0]][3] and (n == order[0] or rows[n][0] <= bar)]
-    first = max(fit, key=lambda n: (endpoints[n].state.spec.weight > 0, endpoints[n].state.spec.priority))
-    order.remove(first)
-    if probe and costs[next(n for n, each in enumerate(endpoints) if each is probe[1])] > costs[first]:
+    first = ranks[0][2]
+    for _, _, n in ranks:
+        spec, chosen = endpoints[n].state.spec, endpoints[first].state.spec
+        is_above = (spec.weight > 0, spec.priority) > (chosen.weight > 0, chosen.priority)
+        if is_above and rows[n][3] == rows[first][3] and rows[n][0] <= bar:
+            first = n
+    if probe and costs[next(n for n in places if endpoints[n] is probe[1])] > costs[first]:
         probe = None  # it waits for a request that loses nothing by going there
-    return [rows[n] for n in (first, *order)], probe
+    return [rows[first], *[rows[n] for _, _, n in ranks if n != first]], probe
 
 
 def _is_plainly_quicker(other: Endpoint, preferred: Endpoint, context: RoutingContext) -> bool:
@@ -87,8 +96,9 @@ def _cache_costs(endpoints: Sequence[Endpoint], prefill_s: float, context: Routi
     matches = list(map(context.match, endpoints))
     most = max([match.tokens for match in matches])
     token_s = prefill_s / (context.input_tokens or 1)
-    if any(match.continues and 2 * match.tokens >= most for match in matches):
-        return [_CONVERSATION_MISS * token_s * (most - match.tokens) for match in matches]
+    for each in matches:
+        if each.continues and 2 * each.tokens >= most:
+            return [_CONVERSATION_MISS * token_s * (most - match.tokens) for match in matches]
     # Room matters only as far as conversations come back for what they left.
     room_s = _FULLER * prefill_s * min(1.0, 2 * context.tables.prefixes.reuse)
     return [
