@@ -20,6 +20,7 @@ from benchmarks import (
     real_servers,
     revision,
     routing,
+    signals,
     soak,
 )
 from harness.broker import real_broker
@@ -86,6 +87,7 @@ ON_KAFKA = {
     "watched": kafka.watched,
     "backlog": kafka.backlog,
     "jobs": jobs.jobs,
+    "signals": signals.signals,
     "batch": batch.batch,
     "capacity": execute.capacity,
     "undeclared": execute.undeclared,
