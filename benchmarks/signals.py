@@ -14,7 +14,22 @@ from benchmarks.kafka import fresh_rig, round_trips_ms
 from benchmarks.workload import spread, times, verdict
 
 RATE = 50
-WORDS = "invoice refund server crash contract tenant recipe garden proof integral travel visa password report".split()
+WORDS = [
+    "invoice",
+    "refund",
+    "server",
+    "crash",
+    "contract",
+    "tenant",
+    "recipe",
+    "garden",
+    "proof",
+    "integral",
+    "travel",
+    "visa",
+    "password",
+    "report",
+]
 
 
 def _ask(client, topic, seconds=120):
@@ -45,7 +60,9 @@ def signals(broker, runs):
     rule = {"name": "billing", "candidates": ["a refund of an invoice"], "threshold": 0.3}
     policy["routing"]["signals"] = {"embeddings": [rule]}
     route = {"name": "billing", "priority": 9, "rules": {"type": "embedding", "name": "billing"}}
-    policy["routing"]["decisions"].append(route | {"modelRefs": policy["routing"]["decisions"][0]["modelRefs"][:1]})
+    policy["routing"]["decisions"].append(
+        route | {"modelRefs": policy["routing"]["decisions"][0]["modelRefs"][:1]}
+    )
     busy, usual = [], []
     for _ in range(runs):
         for figures in (busy, usual):
@@ -55,5 +72,7 @@ def signals(broker, runs):
                 assert "embedding:billing" in rig.ask(prompt="Hello")["signals"]
                 with _asking(rig) if figures is busy else nullcontext():
                     figures.append(round_trips_ms(rig, 1000)[1])
-    print(f"Round trip p99 at 1000/s beside {RATE}/s that are encoded, ms: {spread(busy, 1)}; with none {spread(usual, 1)}")
+    print(
+        f"Round trip p99 at 1000/s beside {RATE}/s that are encoded, ms: {spread(busy, 1)}; with none {spread(usual, 1)}"
+    )
     verdict("plain routing beside learned signals", times(busy, usual), at_most=1.5)

@@ -77,6 +77,9 @@ def _sift_keys(kind: type[Section], data: Any, diagnostics: Diagnostics, path: K
             diagnostics.warn(here, "is accepted but not honoured")
         elif key in unused or (kind.is_open and not suggest(key, fields, likeness=0.86)):
             diagnostics.unused.add(dotted(tuple(step for step in here if isinstance(step, str))))
+        elif kind.is_open and not suggest(key, [k for k in fields if not fields[k].exclude], likeness=0.86):
+            # Such a block may have passed over this key before it had the one that the key resembles.
+            diagnostics.warn(here, f"is not used{suggest(key, fields)}")
         else:
             diagnostics.fault(here, f"unknown key{suggest(key, [*fields, *unused, *unhonoured])}")
 

@@ -70,7 +70,7 @@ class Learner(Protocol):
     computable: frozenset[str]
     quick_kinds: frozenset[str]
 
-    def compute(self, asks: Sequence[Any]) -> list[dict[str, Reading]]: ...
+    def compute(self, asks: Sequence[Ask]) -> list[dict[str, Reading]]: ...
 
 
 def _types_in(fields: Mapping[str, Any]) -> tuple[str, ...]:

@@ -175,7 +175,9 @@ class PrefixTable:
                 test = start / length, end / length, since, age_s
         is_whole = best_end == best.length
         continues = is_whole and best_end < prompt.ends[-1]
-        return Match._make((int(expected * scale), best if is_whole else None, continues, test, best, best_end))
+        return Match._make(
+            (int(expected * scale), best if is_whole else None, continues, test, best, best_end)
+        )
 
     def sent(self, request_id: str, prompt: Prompt, label: str, lora: str | None, now_s: float) -> Match:
         """The prefix counts as cached from now on, so that a burst which shares it can follow it."""

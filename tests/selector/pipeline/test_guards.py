@@ -147,9 +147,6 @@ class Models:
     def __init__(self, signals, used, *_):
         self.computable, self.lacking = frozenset(used), {}
 
-    def __getattr__(self, name):
-        return {}
-
 
 @pytest.fixture
 def learned(monkeypatch):

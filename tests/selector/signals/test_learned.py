@@ -526,6 +526,7 @@ def test_no_model_is_loaded_for_a_type_that_nothing_reads():
             "embeddings[0].candidates: should be a list",
         ),
         ({"embeddings": [{"name": "e", "candidates": ["a"] * 2001}]}, None, "at most 2000"),
+        ({"embeddings": [{"name": "e", "candidate": ["a"]}]}, None, "did you mean 'candidates'"),
         ({"embeddings": named("e")}, None, "it has no candidates"),
         (
             {"embeddings": [{"name": "e", "candidates": ["a"]}]},
