@@ -13,7 +13,7 @@ from selector.policy import Policy
 from selector.tables.accounts import MINUTE_S, SHARE_WAIT_S
 from selector.tables.deployments import DeploymentState
 from selector.tables.leases import lease_key
-from selector.tables.queued import MAX_WAIT_S, PACE_WINDOW_S, UNPACED_CALLS
+from selector.tables.queued import CATCH_UP, MAX_WAIT_S, PACE_WINDOW_S, UNPACED_CALLS
 from selector.tables.state import Tables
 
 _CAPACITY = {"max_inflight", "rpm", "tpm", "headroom_requests", "headroom_tokens", "rate_limited", "reserved"}
@@ -36,15 +36,19 @@ def queued_blocks(state: DeploymentState, queue: str, tokens: int, now_s: float)
         if account
         else (state.headroom.requests, state.headroom.tokens)
     )
-    recent, wait_s = counts.used_since(since_s), 0.0
+    recent, newest, wait_s = counts.used_since(since_s), counts.used_since(int(now_s)), 0.0
     wanted = 1 + calls_ahead, tokens + tokens_ahead
-    for limit, in_minute, in_window, more in zip((spec.rpm, spec.tpm), used, recent, wanted, strict=True):
+    for limit, in_minute, in_window, in_second, more in zip(
+        (spec.rpm, spec.tpm), used, recent, newest, wanted, strict=True
+    ):
         if not limit:
             continue
         usable = use.usable(limit, now_s)
         # A request that needs nearly the whole limit is let through when nothing else is counted.
         if in_minute + more > usable and (in_minute or calls_ahead):
             wait_s = max(wait_s, SHARE_WAIT_S)
+        elif newest[0] >= UNPACED_CALLS and in_second + more > CATCH_UP * usable / MINUTE_S:
+            wait_s = max(wait_s, int(now_s) + 1 - now_s)
         elif recent[0] >= UNPACED_CALLS:
             early_s = (in_window + more) * MINUTE_S / usable - (now_s - since_s)
             wait_s = max(wait_s, min(early_s, int(now_s) + 1 - now_s))

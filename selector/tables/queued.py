@@ -12,6 +12,8 @@ _ALWAYS_FREE, _FREE_FOR_DIRECT = 0.03, 0.1
 # A backlog is spread over the minute, or it would leave nothing for the rest of it. This many calls go unpaced.
 UNPACED_CALLS = 20
 PACE_WINDOW_S = 3
+# One second may have this many times its share. Otherwise a window's calls would go out together, window after window.
+CATCH_UP = 1.5
 # A runner asks again within a second, and a claim outlasts that by this much.
 MAX_WAIT_S, _CLAIM_SLACK_S = 1.0, 0.5
 

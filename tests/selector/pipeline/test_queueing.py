@@ -79,8 +79,8 @@ def test_a_backlog_is_spread_over_the_minute(limit):
         for decision in decisions:
             driver.end(decision["request_id"])
         driver.now += 0.5
-    # 970 calls a minute are 48.5 in the three seconds before, and 8.1 in each half second.
-    assert counts[:2] == [48, 8]
+    # 970 calls a minute are 16.2 a second. One second may have 24.25, and four may have 64.7.
+    assert counts[:4] == [24, 0, 24, 0]
     assert max(sum(counts[n : n + 8]) for n in range(120)) <= 65
     assert 840 <= sum(counts) <= 970
 
