@@ -155,6 +155,11 @@ def crashes(broker, runs):
     counts = Counter(result["request_id"] for result in results)
     print(f"{CALLS:,} calls through five kills and a freeze of {_FROZEN_S} s took {spent_s:.0f} s")
     print(f"  {len(repeated)} calls were repeated, and {sum(call.status == 429 for call in calls)} got a 429")
+    for call in needless[:10]:
+        at_s = min(faults_s, key=lambda at_s: abs(at_s - call.began_s))
+        print(
+            f"  {call.request_id} ran from {call.began_s - at_s:+.1f} to {call.ended_s - at_s:+.1f} s of a fault"
+        )
     _print_load()
     verdict("requests without exactly one result", sum(counts[f"c{n}"] != 1 for n in range(CALLS)), "", 0, 0)
     verdict("results that are errors", sum(result["status"] != "ok" for result in results), "", at_most=0)

@@ -17,8 +17,8 @@ from streams.tasks import cancel_until_done
 
 _COMMIT_EVERY_S = 1.0
 _PUBLISH_S = 5.0
-_DRAIN_S = 3.0
-_REJOIN_S = 7.0
+_DRAIN_S = 10.0  # a call that outlasts this is paid for again, if its partition moves
+_REJOIN_S = 5.0
 _POLL_S = 0.02
 
 
