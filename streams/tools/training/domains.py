@@ -144,7 +144,7 @@ def _coefficients(features: Rows, targets: Any, centres: Rows, gamma: float) -> 
 
 
 def matches(model: DomainModel, embeddings: Rows) -> list[str | None]:
-    """The rule that each prompt matches at the default threshold, if any does."""
+    """For each prompt, the rule that has at least half of the probability, if any has."""
     return [_match(model.probabilities(each)) for each in embeddings]
 
 
