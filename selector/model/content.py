@@ -115,12 +115,15 @@ def request_text(request: Request) -> str | None:
 
 
 def whole_text(request: Request) -> str | None:
-    """Every text of every turn, tool call, tool result and tool. None when the request came without a conversation.
+    """None when the request came without a conversation."""
+    return "\n".join(all_texts(request)) if request.messages or request.prompt else None
+
+
+def all_texts(request: Request) -> list[str]:
+    """Every text of every turn, tool call, tool result and tool.
 
     It takes all values, so that a format's new field is read too. Only the data of media and of signatures is left out.
     """
-    if not (request.messages or request.prompt):
-        return None
     texts: list[str] = []
     waiting: list[Any] = [request.response_format, request.tools, request.prompt, request.messages]
     while waiting:
@@ -133,7 +136,7 @@ def whole_text(request: Request) -> str | None:
             waiting += reversed(_texts_of_block(item))
         elif type(item) is int and item > 10**6:  # it may be a card or a phone number in a tool's input
             texts.append(str(item))
-    return "\n".join(texts)
+    return texts
 
 
 def _texts_of_block(block: dict[str, Any]) -> list[Any]:

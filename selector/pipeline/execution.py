@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 from xxhash import xxh3_64_hexdigest
 
-from selector.model.bodies import API_FORMATS, fields_of_body
+from selector.model.bodies import API_FORMATS, embedded_text, fields_of_body
 from selector.model.decision import Decision, Refusal
 from selector.model.events import Request, describe, time_allowed, with_defaults
 from selector.model.tenants import tenant_of
@@ -50,6 +50,8 @@ def plain_request(request: Request, policy: Policy | None) -> Request:
     fields = request.model_dump(exclude_none=True, exclude=_NOT_ROUTED_BY)
     if all(type(body.get(key)) is int for key in _OUTPUT_KEYS):  # providers differ in which they follow
         body |= dict.fromkeys(_OUTPUT_KEYS, max(body[key] for key in _OUTPUT_KEYS))
+    if api == "embeddings" and policy and policy.guards:
+        fields["prompt"] = embedded_text(body)
     if "temperature" in body:
         fields["temperature"] = body["temperature"]
     if policy and request.model and not request.route:

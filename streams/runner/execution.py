@@ -16,7 +16,7 @@ from selector.loopers.result import CallReport, Result, add_totals, chat_complet
 from selector.model.decision import Choice, Refusal
 from selector.model.events import no_call, time_allowed
 from selector.model.failures import Status, report_fields
-from selector.model.jobs import JobOutput
+from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.json_text import read_json
 from selector.model.tenants import tenant_of
 from selector.pipeline.execution import call_body, plain_request
@@ -78,7 +78,8 @@ class Execution:
         except MessageSizeTooLargeError:
             return self._error("job_too_large", "The requests topic refuses a record this large.")
         if "job_header" in answer:
-            self._found = await self._find(find, plain, JobHeader.model_validate_json(answer["job_header"]))
+            found = await self._find(find, plain, JobHeader.model_validate_json(answer["job_header"]))
+            self._found = found.after(self._found)
             return await self.take_turn(find, run_looper)
         if "problem" in answer:
             return self._error(answer["problem"], "The worker could not route the request.")
@@ -120,8 +121,8 @@ class Execution:
         plain = plain_request(self._request, policy)
         excluded = dict.fromkeys(plain.exclude or ())
         route = None
-        with suppress(Refusal):  # the worker will say so, if its policy agrees
-            route = self._route(plain, policy, self._header.route)
+        with suppress(Refusal, NeedsJob):  # the worker will say so, if its policy agrees
+            route = self._route(plain, policy, self._header.route, can_wait=self._found is None)
         if route and not route.looper:
             deployments, without_address = deployments_of(route)
             if deployments and len(without_address) == len(deployments):
@@ -135,12 +136,12 @@ class Execution:
         exclude = tuple(excluded)[:_MAX_EXCLUDED] or None
         return plain.model_copy(update=update | {"time": None, "reply_to": None, "exclude": exclude})
 
-    def _route(self, plain: Request, policy: Policy, name: str) -> Route:
-        """Raises Refusal."""
+    def _route(self, plain: Request, policy: Policy, name: str, can_wait: bool = False) -> Route:
+        """Raises Refusal, or with `can_wait` NeedsJob."""
         tenant = tenant_of(policy.tenants, plain.tenant)
         named = plain.model_copy(update={"route": name}) if name else plain
         return self._context.policies.router(policy).find(
-            named, cast(Decision, {}), tenant.restrictions.routes if tenant else None
+            named, cast(Decision, {}), tenant.restrictions.routes if tenant else None, self._found, can_wait
         )
 
     async def _walk_chain(self, plain: Request, header: JobHeader, decision: Decision) -> Result | float:

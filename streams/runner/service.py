@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from aiokafka.errors import KafkaError
 from streams.kafka import internals
 from streams.kafka.cluster import Cluster
 from streams.kafka.log_reader import partitions_of
+from streams.kafka.records import ProducerRecord
 from streams.kafka.replies import ReplyWriter
 from streams.kafka.tail import Tail
 from streams.policy import reload
@@ -46,6 +48,7 @@ class RunnerSettings:
     max_jobs: int
     grace_s: float
     is_child: bool
+    on_result: Callable[[bytes], None] | None = None  # gets each result once it is written
 
 
 async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings) -> None:
@@ -76,9 +79,16 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
     # Two groups, so that a topic full of long jobs holds up no selection.
     group, session_s = f"{settings.group or cluster.prefix}.jobs", settings.session_timeout_s
     selections = Selections(context, batcher)
-    results = ResultJobs(
-        context, history, replies, selections.find, lambda *write: consumers[0].publish(*write)
-    )
+
+    async def publish(
+        kind: str, partition: int, record: ProducerRecord, is_wanted: Callable[[], bool]
+    ) -> int | None:
+        offset = await consumers[0].publish(kind, partition, record, is_wanted)
+        if offset is not None and settings.on_result:
+            settings.on_result(record[1])
+        return offset
+
+    results = ResultJobs(context, history, replies, selections.find, publish)
     consumers: list[JobConsumer] = [
         JobConsumer(cluster, group, session_s, settings.max_jobs, results, history.load),
         JobConsumer(

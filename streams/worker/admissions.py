@@ -74,10 +74,10 @@ def _admit(state: WorkerState, record: ConsumerRecord, admission: Admission, now
 
 def _route(state: WorkerState, record: ConsumerRecord, admission: Admission, now_s: float) -> Answer:
     engine, began_s, found = state.engine, time.perf_counter(), admission.found
-    request = parse_event(record.value, REQUESTS, Request)
+    request, can_wait = parse_event(record.value, REQUESTS, Request), found is None or found.has_only_signals
     try:
         decision = engine.decide(
-            request, now_s, record.partition, sent_s_of(record), not found, found, admission.queue
+            request, now_s, record.partition, sent_s_of(record), can_wait, found, admission.queue
         )
     except NeedsJob as needed:
         job_header = waiting_job_header(record, needed, engine.policy.version)

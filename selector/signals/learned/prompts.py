@@ -5,12 +5,13 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from selector.model.content import parts, request_text, roles_of, whole_text
+from selector.model.content import all_texts, parts, request_text, roles_of
 from selector.signals.facts import Ask
 from selector.signals.learned.scorer import Model, Scorer
 
 SUMMARY_CHARACTERS = 2048
 MAX_WINDOWS = 256
+_LEAST_APART_CHARACTERS = 16  # shorter texts, such as the names in a tool's schema, are read together
 
 
 class Plan(NamedTuple):
@@ -39,6 +40,19 @@ def _windows(model: Model, text: str) -> Plan:
     return Plan(windows, is_complete=len(ends) == 1)
 
 
+def _windows_of_each(model: Model, texts: Sequence[str]) -> Plan:
+    """A model reads each turn apart, or harmless neighbours would dilute it. Too many turns are read as one text."""
+    whole = "\n".join(texts)
+    if not model.is_quick and len(whole) <= model.max_characters:
+        apart = [text for text in texts if len(text) >= _LEAST_APART_CHARACTERS]
+        rest = "\n".join(text for text in texts if len(text) < _LEAST_APART_CHARACTERS)
+        if len(apart) < MAX_WINDOWS:
+            windows = [window for text in (*apart, rest) if text for window in model.windows(text)]
+            if 0 < len(windows) <= MAX_WINDOWS:
+                return Plan(windows)
+    return _windows(model, whole)
+
+
 class Prompt:
     """Owns the texts of one request, each cut into windows at most once for a model."""
 
@@ -58,7 +72,8 @@ class Prompt:
         if scorer.scope == "summary" and not is_whole:
             return Plan([summary(text)])
         if (key := (scorer.model, is_whole)) not in self._windows:
-            self._windows[key] = _windows(scorer.model, self._whole if is_whole else text)
+            model = scorer.model
+            self._windows[key] = _windows_of_each(model, self._texts) if is_whole else _windows(model, text)
         return self._windows[key]
 
     @cached_property
@@ -66,8 +81,8 @@ class Prompt:
         return request_text(self._request)
 
     @cached_property
-    def _whole(self) -> str:
-        return whole_text(self._request) or ""
+    def _texts(self) -> list[str]:
+        return all_texts(self._request)
 
     def _user_turns(self, count: int) -> list[str]:
         """Newest first. Some formats send a tool's result as a user message, and that is no turn."""

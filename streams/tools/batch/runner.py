@@ -6,9 +6,6 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
-
-from aiokafka import AIOKafkaProducer
 
 from streams.errors import Failure
 from streams.kafka.cluster import Cluster
@@ -22,26 +19,13 @@ _GRACE_S = 3600.0
 _SESSION_TIMEOUT_S = 8.0
 
 
-class _CopyingCluster(Cluster):
-    """Each result also goes to the parent, as a line of standard output.
+def _copy_to_parent(result: bytes) -> None:
+    """The embedded broker drops old records though nobody has read them, so a burst of long answers would lose some.
 
-    The embedded broker drops old records though nobody has read them, so a burst of long answers would lose some.
     A pipe makes the writer wait instead.
     """
-
-    def producer(self, **options: Any) -> AIOKafkaProducer:
-        producer = super().producer(**options)
-        send_and_wait = producer.send_and_wait
-
-        async def send_and_copy(topic: str, value: bytes, *more: Any, **named: Any) -> Any:
-            written = await send_and_wait(topic, value, *more, **named)
-            if topic == self.topic("results"):
-                sys.stdout.buffer.write(value + b"\n")
-                sys.stdout.buffer.flush()
-            return written
-
-        producer.send_and_wait = send_and_copy
-        return producer
+    sys.stdout.buffer.write(result + b"\n")
+    sys.stdout.buffer.flush()
 
 
 def _end_with_parent(parent: int) -> None:
@@ -56,12 +40,13 @@ def main(broker: str, max_jobs: str, config: str, *catalogs: str) -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     settings = RunnerSettings(
-        cluster=_CopyingCluster(broker, fetch_wait_ms=FETCH_WAIT_MS),
+        cluster=Cluster(broker, fetch_wait_ms=FETCH_WAIT_MS),
         group=None,
         session_timeout_s=_SESSION_TIMEOUT_S,
         max_jobs=int(max_jobs),
         is_child=True,
         grace_s=_GRACE_S,
+        on_result=_copy_to_parent,
     )
     try:
         run_loop(run_jobs(PolicyReader.with_catalogs(map(Path, catalogs)), Path(config), settings))

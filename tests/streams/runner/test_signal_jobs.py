@@ -95,7 +95,7 @@ def test_the_gateway_computes_them_and_keeps_the_prompt(served):
         for texts, model in CASES[:3]:
             _, headers = chat(client, messages=conversation(*texts))
             assert (headers["model"], headers["decided-by"]) == (model, "worker")
-        with pytest.raises(openai.BadRequestError, match="guard_refused"):
+        with pytest.raises(openai.BadRequestError, match="jailbreak:attack refuses"):
             chat(client, messages=conversation(*CASES[3][0]))
         assert client.embeddings.create(model="cloud", input=[POEM]).data
         with pytest.raises(openai.APIStatusError, match="data_class"):
