@@ -13,6 +13,7 @@ from selector.policy import Policy
 from selector.signals.library import READ_CONTENT
 
 _NEED_TEXT = ("no_prompt", "selector_unavailable")
+_READ_NO_TEXT = ("authz:", "context:", "projection")
 
 
 def _definitions(policy: Policy, request: Request) -> Mapping[str, str]:
@@ -22,15 +23,23 @@ def _definitions(policy: Policy, request: Request) -> Mapping[str, str]:
 
 def translated(request: Request, recorded_by: Policy, other: Policy) -> Request:
     """The request with those of its recorded results that hold under the other policy, by that policy's names."""
-    old, new = _definitions(recorded_by, request), _definitions(other, request)
-    if not request.signals or old == new:
-        return request
-    results = {old[key]: result for key, result in request.signals.items() if key in old}
-    kept = {
-        key: result for key, result in request.signals.items() if key.partition(":")[0] not in READ_CONTENT
-    }
-    valid = {key: results[definition] for key, definition in new.items() if definition in results}
-    return request.model_copy(update={"signals": kept | valid})
+    update = {}
+    if request.signals:
+        old, new = _definitions(recorded_by, request), _definitions(other, request)
+        update["signals"] = _holding(request.signals, old, new)
+    if request.guard_signals:
+        read = {key: each for key, each in request.guard_signals.items() if not key.startswith("projection")}
+        old, new = (policy.recipes["default"].content_signals for policy in (recorded_by, other))
+        update["guard_signals"] = _holding(read, old, new)
+    return request.model_copy(update=update)
+
+
+def _holding(signals: dict[str, Any], old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, Any]:
+    if old == new:
+        return signals
+    results = {old[key]: result for key, result in signals.items() if key in old}
+    kept = {key: result for key, result in signals.items() if key.partition(":")[0] not in READ_CONTENT}
+    return kept | {key: results[definition] for key, definition in new.items() if definition in results}
 
 
 def lacking(decision: Decision, live: Mapping[str, Any] | None) -> list[str]:
@@ -41,6 +50,13 @@ def lacking(decision: Decision, live: Mapping[str, Any] | None) -> list[str]:
         for key in decision.get("unknown_signals", ())
         if key.partition(":")[0] in READ_CONTENT and key not in unknown_live
     ]
+    if "guards" in decision:
+        unknown_live = (live or {}).get("guards", {}).get("unknown_signals", ())
+        names += [
+            key
+            for key in decision["guards"].get("unknown_signals", ())
+            if not key.startswith(_READ_NO_TEXT) and key not in unknown_live
+        ]
     # A long list of signals is recorded without its misses, and only as far as the route that matched.
     if live and "signals_left_out" in live and live.get("route") != decision.get("route"):
         names.append("the signals of another route")

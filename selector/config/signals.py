@@ -8,7 +8,7 @@ from selector.model.resources import Resources
 from selector.policy import Recipe
 from selector.schema.diagnostics import Diagnostics
 from selector.schema.section import KeyPath
-from selector.signals.facts import Detector, reading_of
+from selector.signals.facts import Detector, Facts, Reading, reading_of
 from selector.signals.guards import Guard
 from selector.signals.learned import LearnedSignals, composers
 from selector.signals.library import SignalLibrary, Source
@@ -34,7 +34,11 @@ def signal_library(profile: Profile, path: KeyPath, diagnostics: Diagnostics) ->
 
 
 def _passes(condition: Condition) -> Detector:
-    return lambda facts: reading_of(condition.test(facts) not in (None, MISS))
+    def detect(facts: Facts) -> Reading:
+        reading = reading_of(condition.test(facts) not in (None, MISS))
+        return reading._replace(known=condition.sure_test(facts) is not None)
+
+    return detect
 
 
 @dataclass(frozen=True)

@@ -38,11 +38,14 @@ _NOT_PROSE = frozenset(
         "image_url",
         "data",
         "file_data",
+        "result",
         "signature",
         "encrypted_content",
         "thought_signature",
     }
 )
+_TOOL_DATA = frozenset({"input", "arguments"})
+_MAY_HOLD_JSON = frozenset({"arguments", "content", "output", "text"})
 _KEYWORD = re.compile(r"[a-z_]{1,40}")
 _BASE64 = re.compile(r"(?:data:[\w/+.;=-]{1,100},)?[A-Za-z0-9+/_=-]{200,}")
 _ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|([nrt"/\\]))')
@@ -142,13 +145,32 @@ def all_texts(request: Request) -> list[str]:
 def _texts_of_block(block: dict[str, Any]) -> list[Any]:
     values = []
     for key, value in block.items():
-        if not isinstance(value, str):
+        if key in _TOOL_DATA and isinstance(value, dict):
+            values.append(_text_of_data(value))
+        elif not isinstance(value, str):
             values.append(value)
-        elif key in ("arguments", "content", "output") and "\\" in value and value.lstrip()[:1] in ("{", "["):
+        elif key in _MAY_HOLD_JSON and "\\" in value and value.lstrip()[:1] in ("{", "["):
             values.append(_ESCAPE.sub(_unescaped, value))
         elif not (key in _NOT_PROSE and _is_encoded(key, value, block)):
             values.append(value)
     return values
+
+
+def _text_of_data(data: dict[str, Any]) -> str:
+    """With its keys, since one may be an address, or tell that its value is a phone number or a secret."""
+    lines: list[str] = []
+    waiting: list[tuple[str, Any]] = [("", data)]
+    while waiting:
+        label, item = waiting.pop()
+        if isinstance(item, dict):
+            lines.append(label)
+            waiting += [(f"{key}: ", value) for key, value in reversed(item.items())]
+        elif isinstance(item, list) and item:
+            waiting += [("", value) for value in reversed(item[1:])]
+            waiting.append((label, item[0]))
+        else:
+            lines.append(f"{label}{item}")
+    return "\n".join(filter(None, lines))
 
 
 def _is_encoded(key: str, value: str, block: dict[str, Any]) -> bool:

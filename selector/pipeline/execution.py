@@ -51,7 +51,9 @@ def plain_request(request: Request, policy: Policy | None) -> Request:
     if all(type(body.get(key)) is int for key in _OUTPUT_KEYS):  # providers differ in which they follow
         body |= dict.fromkeys(_OUTPUT_KEYS, max(body[key] for key in _OUTPUT_KEYS))
     if api == "embeddings" and policy and policy.guards:
-        fields["prompt"] = embedded_text(body)
+        fields |= {"api": api, "prompt": embedded_text(body)}
+    if request.metadata and isinstance(theirs := body.get("metadata") or {}, dict):
+        body["metadata"] = theirs | request.metadata  # a body must not hide what a guard or a rule tests
     if "temperature" in body:
         fields["temperature"] = body["temperature"]
     if policy and request.model and not request.route:
@@ -89,5 +91,6 @@ def queue_of(request: Request, decision: Decision) -> str:
         decision.get("route"),
         where,
         int(deadline_ms).bit_length(),
+        *(decision["guards"]["matched"] if "guards" in decision else ()),
     )
     return xxh3_64_hexdigest(ascii(alike).encode())

@@ -41,7 +41,8 @@ def apply_guards(
             doubted += [guard.name] * (result is None)
     refusing = next((guard for guard in matched if guard.require is None), None)
     if wanted and refusing is None:
-        raise NeedsJob("signals", guard_kinds=wanted)
+        for_composers = policy.recipes["default"].composer_kinds if "complexity" in wanted else ()
+        raise NeedsJob("signals", guard_kinds=wanted.union(for_composers))
     decision["guards"] = _report(facts, matched, doubted)
     if refusing:
         why = ", because a signal that it needs is unknown" if refusing.name in doubted else ""
@@ -51,12 +52,17 @@ def apply_guards(
     return restrictions
 
 
+def without_embedded_text(request: Request) -> Request:
+    """Only guards read a text that is to be embedded. If it chose the model, the vectors could not be compared."""
+    return request.model_copy(update={"prompt": None}) if request.api == "embeddings" else request
+
+
 def _facts(policy: Policy, request: Request, found: JobOutput | None) -> Facts:
     recipe = policy.recipes["default"]
     if request.guard_signals is not None:
         # The whole text was read elsewhere. Whatever text came here may be only a part, and must settle nothing.
         stand_in = {"signals": request.guard_signals, "messages": None, "prompt": None}
-        return Facts(request.model_copy(update=stand_in), recipe.thresholds)
+        return Facts(request.model_copy(update=stand_in), recipe.thresholds, is_whole=True)
     facts = Facts(
         request, recipe.thresholds, recipe.learned, found.guard_signals if found else None, is_whole=True
     )

@@ -15,7 +15,7 @@ from selector.model.size import NO_SIZE, total
 from selector.model.specs import Edits
 from selector.model.tenants import Restrictions
 from selector.model.text_size import text_size
-from selector.pipeline.guards import apply_guards
+from selector.pipeline.guards import apply_guards, without_embedded_text
 from selector.pipeline.names import route_by_name
 from selector.policy import Policy, Recipe, Route
 from selector.signals.facts import Facts
@@ -67,6 +67,8 @@ class Router:
     ) -> Route:
         """`allowed` names the routes of the request's tenant, if it has a list."""
         policy, model, route = self._policy, request.model, None
+        if policy.guards:
+            request = without_embedded_text(request)
         if policy.route_names and (route := route_by_name(policy, request)):
             request, model = request.model_copy(update={"route": route.name}), None
             recipe: Recipe | None = policy.recipes[route.recipe]

@@ -14,6 +14,7 @@ from selector.pipeline.availability import available
 from selector.pipeline.constraints import Constraints, Pool, too_few
 from selector.pipeline.execution import plain_request, queue_of, target_of
 from selector.pipeline.factors import factors_of
+from selector.pipeline.guards import without_embedded_text
 from selector.pipeline.job_models import place_named, start_job
 from selector.pipeline.names import fill_model_ids
 from selector.pipeline.order import too_long_for
@@ -76,6 +77,8 @@ class Pipeline:
             route, restrictions = self._router.guard_and_find(
                 request, decision, restrictions, job_output, can_wait
             )
+            if self._policy.guards:
+                request = without_embedded_text(request)
         else:
             route = self._router.find(request, decision, restrictions.routes if restrictions else None)
         if job_output and job_output.has_only_signals:
@@ -185,8 +188,10 @@ class Pipeline:
             plain = request.model_copy(update={"model": None} | target if target else {})
         else:
             plain = plain_request(request, self._policy)
-        with suppress(NeedsJob):  # its route then depends on signals, which are computed at its turn
-            self._check_servable(plain, request.api, tenant, decision)
+        # A recording has no results for guards that were left until the request's turn.
+        if not (is_recorded and self._policy.guards and plain.guard_signals is None):
+            with suppress(NeedsJob):  # its route then depends on signals, which are computed at its turn
+                self._check_servable(plain, request.api, tenant, decision)
         self._require_runner()
         decision["status"], decision["code"], decision["reason"] = "running", CODES["running"], "queued"
         decision["message"] = "The call is made when there is capacity, and its result follows separately."

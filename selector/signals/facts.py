@@ -114,7 +114,7 @@ class Facts:
     ) -> None:
         """`found` holds the learned signals that a job has computed. With `is_whole` they are read as for a guard."""
         self.request = request
-        self._learned, self._found, self._is_whole = learned, found, is_whole
+        self._learned, self._found, self.is_whole = learned, found, is_whole
         self.readings: dict[str, Reading] = {}
         self.memo: dict[str, Any] = {}
         self.budget = Budget()
@@ -165,7 +165,7 @@ class Facts:
         if learned is None or kind not in learned.quick_kinds or not self._is_short:
             return UNKNOWN
         if (memo_key := f"learned {kind}") not in self.memo:
-            self.memo[memo_key] = learned.compute([Ask(self.request, frozenset([kind]), self._is_whole)])[0]
+            self.memo[memo_key] = learned.compute([Ask(self.request, frozenset([kind]), self.is_whole)])[0]
         quick: dict[str, Reading] = self.memo[memo_key]
         return quick.get(key, UNKNOWN)
 
@@ -178,7 +178,7 @@ class Facts:
 
     @cached_property
     def _is_short(self) -> bool:
-        text = self.text if self._is_whole else whole_text(self.request)
+        text = self.text if self.is_whole else whole_text(self.request)
         return text is not None and len(text) <= MAX_QUICK_CHARACTERS
 
     def has_given(self, kind: str) -> bool:

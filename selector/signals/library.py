@@ -127,8 +127,11 @@ class SignalLibrary:
                 return supplied
             reading = facts.computed(key)
             composer = self.composers.get(name.rpartition(":")[0]) if kind == "complexity" else None
-            is_vetoed = reading.matched and composer and not composer.read(facts).matched
-            return reading._replace(matched=False, confidence=0.0) if is_vetoed else reading
+            if not (reading.matched and composer):
+                return reading
+            if not (verdict := composer.read(facts)).known and facts.is_whole:
+                return UNKNOWN
+            return reading if verdict.matched else reading._replace(matched=False, confidence=0.0)
 
         return lambda facts: facts.read(key, detect)
 
@@ -152,6 +155,8 @@ class SignalLibrary:
 
         def read(facts: Facts) -> Reading:
             readings = {member: each(facts) for member, each in members.items()}
+            if facts.is_whole and (readings[name].matched or not readings[name].known):
+                return readings[name]  # a rival may have matched another turn, which must not hide this one
             matched = {member: reading.confidence for member, reading in readings.items() if reading.matched}
             if not matched:
                 is_default = name == partition.default and any(reading.known for reading in readings.values())

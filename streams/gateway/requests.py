@@ -20,6 +20,7 @@ from selector.model.prefix_hashes import conversation_key, prefix_hashes
 from selector.model.prompt_size import part_sizes
 from selector.model.tenants import tenant_of
 from selector.pipeline.execution import target_of
+from selector.pipeline.guards import without_embedded_text
 from selector.pipeline.routing import Router
 from selector.policy import Route
 from selector.signals.library import READ_CONTENT
@@ -61,6 +62,7 @@ class Asked:
     fields: dict[str, Any]  # of the route request
     text: str | None = None  # if the route needs it encoded
     conversation: str | None = None  # if its turns should reach one worker
+    guards: frozenset[str] = frozenset()  # that matched under this gateway's policy
 
 
 def read_body(data: bytes) -> dict[str, Any]:
@@ -92,8 +94,10 @@ class RequestReader:
         """Raises Refused. Without `computed` it may raise NeedsJob, for the learned signals that it depends on."""
         fields = {name: value for name in _SENT_FIELDS if (value := getattr(request, name)) is not None}
         route, found = self._find(request, computed)
+        guards: frozenset[str] = frozenset()
         if "guards" in found:
             fields["guard_signals"] = found["guards"].get("signals", {})
+            request, guards = without_embedded_text(request), frozenset(found["guards"]["matched"])
         _add_signals(fields, route, found)
         if sizes := request.input_estimate or part_sizes(request):
             fields["input_estimate"] = {part: list(size) for part, size in sizes.items()}
@@ -101,7 +105,7 @@ class RequestReader:
             fields["capabilities"] = sorted(needed)
         if (continuation := continuation_of(request)) != "portable":
             fields["continuation"] = continuation
-        asked = Asked(api, body, self.policy, route, fields)
+        asked = Asked(api, body, self.policy, route, fields, guards=guards)
         if route.looper:
             _add_conversation(asked, request)
             return asked
@@ -127,7 +131,7 @@ class RequestReader:
         except ValueError as error:
             raise Refused(400, "invalid_field", str(error)) from None
         if api is EMBEDDINGS and self.policy.guards:
-            given["prompt"] = embedded_text(body)
+            given |= {"api": api.name, "prompt": embedded_text(body)}
         given |= {field: headers[header] for header, field in _FIELD_BY_HEADER.items() if headers.get(header)}
         given |= {"request_id": new_id(), "tenant": tenant, "explain": True} | target_of(
             name, tenant, self.policy

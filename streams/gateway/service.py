@@ -158,11 +158,14 @@ class Gateway:
         return decision, False
 
     def _can_follow(self, asked: Asked, decision: Decision) -> bool:
-        """For a decision under another policy. It cannot if that chose a deployment which has no address here."""
+        """For a decision under another policy. It cannot if that missed a guard, or chose a deployment with no address here."""
         if self._is_worth_logging("policy"):
             text = "A worker has policy %s, and this gateway has %s. Do both have the same file, and did both reload it?"
             log.warning(text, decision["policy_version"], asked.policy.version)
-        if "lease" in decision and asked.policy.address_of(decision) is None:
+        misses_guard = not asked.guards.issubset(
+            decision["guards"]["matched"] if "guards" in decision else ()
+        )
+        if "lease" in decision and (misses_guard or asked.policy.address_of(decision) is None):
             return False
         if recipe := asked.policy.recipes.get(decision.get("recipe", "default")):
             asked.route = recipe.routes.get(decision.get("route", ""), asked.route)

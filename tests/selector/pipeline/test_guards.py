@@ -1,9 +1,11 @@
 import json
+from functools import partial
 
 import pytest
 
 from harness.builders import Driver, calling, document, policy_of
 from selector import ConfigError, Request
+from selector.analysis.recorded_signals import lacking, translated
 from selector.model.content import whole_text
 from selector.model.jobs import JobOutput, NeedsJob
 from selector.signals.facts import YES
@@ -65,7 +67,9 @@ def test_media_data_is_not_text_and_a_long_number_is():
         "role": "assistant",
         "content": [{"type": "tool_use", "input": {"card": 4111111111111111, "n": 2}}],
     }
-    assert whole_text(Request(request_id="r", messages=[user([image]), call])) == "4111111111111111"
+    assert (
+        whole_text(Request(request_id="r", messages=[user([image]), call])) == "card: 4111111111111111\nn: 2"
+    )
 
 
 @pytest.mark.parametrize(("key", "value"), [("data_class", "PII"), ("region", "EU"), ("provider", "vllm")])
@@ -169,7 +173,7 @@ def learned(monkeypatch):
         ]
         driver.engine.reload(policy_of(config))
         return lambda found=None, **fields: driver.engine.route(
-            Request(request_id="r", preview=True, **fields), driver.now, can_wait=True, job_output=found
+            Request(request_id="r", **{"preview": True} | fields), driver.now, can_wait=True, job_output=found
         )
 
     return build
@@ -198,3 +202,115 @@ def test_one_job_computes_for_the_guards_and_the_rules(learned):
     found = JobOutput(signals={"domain:law": YES.report()}, guard_signals={"jailbreak:attack": False})
     assert ask(found, prompt="Hello")["route"] == "law"
     assert ask(JobOutput(failure="selector_timeout"), prompt="Hello")["reason"] == "guard_refused"
+
+
+PII = {"pii": [{"name": "strict"}]}
+KEEP_HOME = {"when": {"type": "pii", "name": "strict"}, "require": {"data_class": "pii"}}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"phone": "2025550143"},
+        {"rows": [{"phone": 2025550143}]},
+        {"kim@example.com": "owner"},
+        {"api_key": "q8Zr2LmX0vTb7NcY4HsK9dWf"},
+    ],
+)
+def test_the_input_of_a_tool_is_read_with_its_keys_in_every_format(data):
+    driver = guarded(KEEP_HOME, signals=PII)
+    for call in (
+        {"content": [{"type": "tool_use", "input": data}]},
+        {"tool_calls": [{"function": {"arguments": data}}]},
+        {"tool_calls": [{"function": {"arguments": json.dumps(data)}}]},
+    ):
+        assert called(driver.ask(messages=[{"role": "assistant"} | call])) == ["home"]
+
+
+def test_json_in_a_text_block_is_unescaped_and_a_generated_image_is_not_text():
+    result = {"type": "tool_result", "content": [{"type": "text", "text": json.dumps({"a": "b\nnightjar"})}]}
+    assert (
+        guarded({"when": SECRET, "refuse": True}).ask(messages=[user([result])])["reason"] == "guard_refused"
+    )
+    image = {"type": "image_generation_call", "result": "A" * 400}
+    assert whole_text(Request(request_id="r", messages=[image, user("Bluer")])) == "Bluer"
+
+
+def test_the_metadata_of_a_body_does_not_hide_that_of_the_request():
+    signals = {"metadata": [{"name": "ward", "key": "app", "predicate": {"equals": "ward"}}]}
+    driver = guarded({"when": {"type": "metadata", "name": "ward"}, "refuse": True}, signals=signals)
+    for theirs in ({"trace": "1"}, {"app": "shop"}, None):
+        decision = driver.ask(
+            execute=True, prompt="Hi", metadata={"app": "ward"}, params={"metadata": theirs}
+        )
+        assert decision["reason"] == "guard_refused"
+
+
+def test_guarded_work_has_a_queue_of_its_own():
+    driver = guarded({"when": SECRET, "require": {"data_class": "pii"}})
+    first, second, secret = (
+        driver.ask(execute=True, prompt=text)["queue"] for text in ("a", "b", "nightjar")
+    )
+    assert first == second != secret
+
+
+def test_only_guards_read_a_text_that_is_to_be_embedded():
+    config = document(MODELS, routing={"signals": SIGNALS}, guards=[{"when": SECRET, "refuse": True}])
+    urgent = {"name": "urgent", "priority": 9, "rules": {"type": "keyword", "name": "urgent"}}
+    config["routing"]["decisions"].append(urgent | {"modelRefs": [{"model": "home"}]})
+    driver = Driver(MODELS)
+    driver.engine.reload(policy_of(config))
+    ask = partial(driver.ask, execute=True, api="embeddings", preview=True)
+    assert ask(params={"input": "urgent"})["route"] == "r"
+    assert ask(params={"input": "nightjar"})["reason"] == "guard_refused"
+
+
+def test_a_rival_in_a_partition_does_not_hide_what_a_guard_looks_for():
+    partition = {"name": "p", "semantics": "exclusive", "members": ["law", "code"], "default": "code"}
+    routing = {
+        "signals": {"domains": [{"name": "law"}, {"name": "code"}]},
+        "projections": {"partitions": [partition]},
+    }
+    driver = Driver(
+        MODELS, routing=routing, guards=[{"when": {"type": "domain", "name": "law"}, "refuse": True}]
+    )
+    for law, reason in ((0.8, "guard_refused"), (None, "guard_refused"), (False, "declared_order")):
+        assert driver.ask(guard_signals={"domain:code": 0.9, "domain:law": law})["reason"] == reason
+
+
+def test_a_guard_has_its_composer_computed_and_fails_closed_without_it(monkeypatch):
+    monkeypatch.setattr("selector.config.signals.LearnedSignals", Models)
+    monkeypatch.setattr("selector.config.load.lints.warn_of_routes", lambda *_: None)
+    signals = {
+        "domains": [{"name": "law"}],
+        "complexity": [{"name": "task", "composer": {"type": "domain", "name": "law"}}],
+    }
+    engine = guarded(
+        {"when": {"type": "complexity", "name": "task:hard"}, "refuse": True}, signals=signals
+    ).engine
+    ask = partial(engine.route, Request(request_id="r", prompt="Hello", preview=True), 1.0, can_wait=True)
+    with pytest.raises(NeedsJob) as raised:
+        ask()
+    assert raised.value.guard_kinds == {"complexity", "domain"}
+    for law, reason in ((True, "guard_refused"), (None, "guard_refused"), (False, "declared_order")):
+        found = JobOutput(signals={}, guard_signals={"complexity:task:hard": True, "domain:law": law})
+        assert ask(job_output=found)["reason"] == reason
+
+
+def test_a_recorded_call_that_waited_for_a_guards_signal_is_queued_again(learned):
+    ask = learned(guards=[{"when": {"type": "jailbreak", "name": "attack"}, "refuse": True}])
+    assert ask(JobOutput(), execute=True, preview=None, input_tokens=5)["reason"] == "queued"
+
+
+def test_a_recording_without_prompts_cannot_judge_a_new_or_changed_guard():
+    guard = {"when": SECRET, "refuse": True}
+    old = guarded(guard)
+    live = old.ask(prompt="Hello")
+    recorded = Request(request_id="r", input_tokens=5, guard_signals=live["guards"]["signals"], preview=True)
+    other_words = {"keywords": [{"name": "secret", "keywords": ["hello"]}]}
+    for other, needed in ((guarded(guard), []), (guarded(guard, signals=other_words), ["keyword:secret"])):
+        request = translated(recorded, old.engine.policy, other.engine.policy)
+        assert lacking(other.engine.route(request, other.now), live) == needed
+    assert lacking(guarded(KEEP_HOME, signals=PII).ask(input_tokens=5), Driver(MODELS).ask()) == [
+        "pii:strict"
+    ]
