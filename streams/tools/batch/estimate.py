@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from selector import Completion, Decision, Engine, InvalidEvent, Policy, Request
 from selector.model.decision import Refusal
 from selector.model.events import REQUESTS, parse_event
+from selector.model.jobs import JobOutput, NeedsJob
 from selector.pipeline.execution import plain_request
 from selector.pipeline.queueing import must_wait
+from selector.pipeline.signal_jobs import SignalsWanted, compute_signals
 from streams.tools.batch.answers import Spend, Tally, count_of, of_bad_line
 from streams.tools.batch.lines import BadLine, Line, RequestOptions, request_bytes
 from streams.tools.batch.plan import Plan
@@ -67,8 +69,10 @@ class Estimate:
             self.refused.fail(decision["reason"], decision["message"])
 
     def _decide(self, request: Request) -> Decision:
-        deadline_s = self._now_s + self._options.deadline_s
-        while must_wait(decision := self._engine.decide(request, self._now_s, queue="batch")):
+        deadline_s, found = self._now_s + self._options.deadline_s, self._signals_of(request)
+        while must_wait(
+            decision := self._engine.decide(request, self._now_s, job_output=found, queue="batch")
+        ):
             self.counts["waits"] += 1
             free_s = self._now_s + max(1, decision["retry_after_ms"]) / 1000
             self._advance(min(free_s, self._calls[0][0]) if self._calls else free_s)
@@ -78,6 +82,16 @@ class Estimate:
                     request.request_id, self._now_s, "expired", "deadline_exceeded", message
                 )
         return decision
+
+    def _signals_of(self, request: Request) -> JobOutput | None:
+        """What a job would compute for the rules and the guards."""
+        if (policy := self._engine.policy).computes_signals:
+            try:
+                self._engine.decide(request.model_copy(update={"preview": True}), self._now_s, can_wait=True)
+            except NeedsJob as needed:
+                wanted = SignalsWanted(request, needed.recipe, needed.kinds, needed.guard_kinds)
+                return compute_signals(policy, [wanted])[0]
+        return None
 
     def _advance(self, now_s: float) -> None:
         while self._calls and self._calls[0][0] <= now_s:

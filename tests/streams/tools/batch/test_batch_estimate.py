@@ -70,3 +70,11 @@ def test_lines_that_would_fail_are_counted(dry_run):
         ("1", "invalid_json"),
         ("1", "unknown_model"),
     ]
+
+
+def test_a_guards_signal_is_computed_as_in_a_real_run(dry_run):
+    config = policy() | {"guards": [{"when": {"type": "pii", "name": "strict"}, "refuse": True}]}
+    config["routing"]["signals"] = {"pii": [{"name": "strict"}]}
+    long = "word " * 4000  # too long to be scanned without a job
+    text = dry_run(config, [line("a", long), line("b", long), line("c", f"{long} kim@example.com")])[1]
+    assert ("1 line would fail" in text, ": 2 lines, " in text) == (True, True)
