@@ -66,7 +66,7 @@ def waiting_job_header(
 
 def running_job_header(record: ConsumerRecord, decision: Decision, reply_to: str | None) -> JobHeader | None:
     """Made from the decision alone, so a record that is read again gives the same job."""
-    if decision["status"] != "running" or decision.get("preview"):
+    if decision.get("status") != "running" or decision.get("preview"):
         return None
     recipe, route = decision.get("recipe", "default"), decision.get("route", "")
     return JobHeader(

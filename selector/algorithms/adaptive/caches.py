@@ -17,6 +17,7 @@ _FULLER = 4.0
 _FEW_CONVERSATIONS = 6
 # In targets, for a call that surely fails. It goes with the square of the risk, so a slight doubt costs no cache hit.
 _FAILURE_COST = 20.0
+_PROBE_COST = 0.02  # in targets, the most that a probe may give up
 # The deployment that the caches prefer is passed over only for one with a lead of one of these kinds.
 _FEWER_CALLS, _LESS_WORK, _SMALLER_BATCH_TOKENS = 4, 2.0, 50_000
 _LEAST_SAMPLES, _TIMES_QUICKER = 10, 4.0
@@ -66,8 +67,11 @@ def order_by_cache(
         is_above = (spec.weight > 0, spec.priority) > (chosen.weight > 0, chosen.priority)
         if is_above and rows[n][3] == rows[first][3] and rows[n][0] <= bar:
             first = n
-    if probe and costs[next(n for n in places if endpoints[n] is probe[1])] > costs[first]:
-        probe = None  # it waits for a request that loses nothing by going there
+    if probe:
+        # It waits for a request that loses little by going there. If all share a prefix, each loses something.
+        allowed_s = 0.0 if context.match(endpoints[first]).continues else _PROBE_COST * target_s
+        if costs[next(n for n in places if endpoints[n] is probe[1])] > costs[first] + allowed_s:
+            probe = None
     return [rows[first], *[rows[n] for _, _, n in ranks if n != first]], probe
 
 

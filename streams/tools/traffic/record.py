@@ -191,7 +191,9 @@ def _derived(request: Request, decision: RecordingLine | None) -> RecordingLine:
         derived["capabilities"] = sorted(needed)
     if (continuation := continuation_of(request)) != "portable":
         derived["continuation"] = continuation
-    if decision and "prefix_cache" in decision and not request.prefix_hashes:
+    # A refusal can show what the hashes predicted, though it has no `prefix_cache`.
+    has_predicted = any("cached_tokens" in each for each in (decision or {}).get("predictions", {}).values())
+    if decision and ("prefix_cache" in decision or has_predicted) and not request.prefix_hashes:
         derived["prefix_hashes"] = prefix_hashes(request)
     if request.prefix_key:
         derived["prefix_key"] = HASHED + affinity_key(request.tenant, request.prefix_key)

@@ -115,3 +115,13 @@ def test_on_mooncakes_trace_it_beats_the_tuned_baselines():
     name = "mooncake, moderate"
     best_ms = min(each["figures"]["p95"] for each in json.loads(caches.TUNED.read_text())[name].values())
     assert caches.measure(name, "tuning", "adaptive", None, 0)["p95"] < 0.8 * best_ms
+
+
+def test_a_short_prompt_that_all_requests_share_does_not_stop_the_probes():
+    driver, picks = Driver({"cheap": {"price": 1}, "dear": {"price": 2}}, ADAPTIVE), []
+    driver.end(model="cheap", ttft_ms=5000)
+    for _ in range(200):
+        picks.append((decision := driver.ask(prompt="Hello"))["model"])
+        driver.now += 1
+        driver.end(decision["request_id"], ttft_ms=50)
+    assert picks[0] == "dear" and picks[-20:].count("cheap") >= 18

@@ -121,7 +121,7 @@ def test_a_telemetry_backlog_does_not_hold_up_answers(real_kafka, rig):
 
 def test_three_workers_each_get_the_completions_of_their_own_requests(real_kafka, rig):
     workers = [rig.start(wait=False) for _ in range(3)]
-    until(lambda: rig.settled(workers), 60)
+    until(lambda: rig.settled(workers) and all(w.status()["telemetry"]["partitions"] for w in workers), 60)
     for n in range(300):
         rig.send("requests", {"request_id": f"r{n}"})
     decisions = rig.read("decisions", 300)
