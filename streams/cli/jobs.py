@@ -1,5 +1,6 @@
 """`selector jobs`"""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from streams.cli import options
-from streams.cli.connection import with_cluster
+from streams.cli.connection import secret, with_cluster
 from streams.cli.output import format_logs
 
 
@@ -20,9 +21,22 @@ from streams.cli.output import format_logs
 @options.max_jobs
 @options.grace
 @options.session_timeout
+@options.option(
+    "--http",
+    type=options.address,
+    metavar="HOST:PORT",
+    help="Where to serve probes and metrics.  [default: nowhere]",
+)
+@options.option(
+    "--http-token-file",
+    type=options.FILE,
+    help="A token that /metrics then needs. Or set SELECTOR_HTTP_TOKEN.",
+)
 @options.log_format
 @click.option("--child", "is_child", is_flag=True, hidden=True)
-def jobs(config: Path, catalogs: tuple[Path, ...], log_format: str, **settings: Any) -> None:
+def jobs(
+    config: Path, catalogs: tuple[Path, ...], log_format: str, http_token_file: Path | None, **settings: Any
+) -> None:
     """Run only the job runner: calls made for you, loopers, `prompt` helpers and text encoding.
 
     `selector run` starts one by itself, unless it is given --no-jobs. Use the workers' policy and --group.
@@ -32,14 +46,29 @@ def jobs(config: Path, catalogs: tuple[Path, ...], log_format: str, **settings: 
     from streams.runner.service import RunnerSettings, run_jobs
 
     format_logs(log_format)
+    if settings["is_child"]:
+        settings["http"] = _child_address()  # SELECTOR_HTTP is its worker's address
+    if settings["http"]:
+        settings["http_token"] = secret("SELECTOR_HTTP_TOKEN", http_token_file)
+        if http_token_file and not settings["http_token"]:
+            raise click.UsageError(f"{http_token_file} is empty.")
     run_loop(run_jobs(PolicyReader.with_catalogs(catalogs), config, RunnerSettings(**settings)))
+
+
+def _child_address() -> tuple[str, int] | None:
+    try:
+        return options.address(text) if (text := os.environ.get("SELECTOR_JOBS_HTTP")) else None
+    except click.BadParameter as problem:
+        raise click.UsageError(f"SELECTOR_JOBS_HTTP {problem.message}.") from None
 
 
 def child_command(context: click.Context) -> list[str]:
     """`selector jobs`, with those of this command's flags that it shares. It inherits the environment."""
+    _child_address()  # a bad one stops the worker now, and not each runner that it starts
     command = [sys.executable, "-P", "-c", "from streams.cli import main; main()", "jobs", "--child"]
     for parameter in jobs.params:
-        if context.get_parameter_source(name := parameter.name or "") == ParameterSource.COMMANDLINE:
+        name = parameter.name or ""
+        if name != "http" and context.get_parameter_source(name) == ParameterSource.COMMANDLINE:
             flag, value = parameter.opts[0], context.params[name]
             values = value if isinstance(value, tuple) else [value]
             command += [flag] if value is True else [f"{flag}={each}" for each in values]

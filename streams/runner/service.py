@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiokafka.errors import KafkaError
@@ -23,13 +23,15 @@ from streams.policy import reload
 from streams.policy.files import FileResources, PolicyReader
 from streams.providers.http import ProviderClient
 from streams.providers.pool_watch import PoolWatch
-from streams.runner.consumer import JobConsumer
 from streams.runner.context import RunnerContext
 from streams.runner.encoding import Batcher
 from streams.runner.history import JobHistory
+from streams.runner.metrics import RunnerMetrics
+from streams.runner.observed import ObservedConsumer
 from streams.runner.policies import Policies
 from streams.runner.results import ResultJobs
 from streams.runner.selections import Selections
+from streams.runner.web import serve_http
 from streams.tasks import cancel_until_done
 
 log = logging.getLogger(__name__)
@@ -49,17 +51,36 @@ class RunnerSettings:
     grace_s: float
     is_child: bool
     on_result: Callable[[bytes], None] | None = None  # gets each result once it is written
+    http: tuple[str, int] | None = None
+    http_token: str | None = field(default=None, repr=False)
 
 
 async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings) -> None:
     """Until a signal or, for a worker's child, until the worker is gone."""
-    loop, cluster, stopping = asyncio.get_running_loop(), settings.cluster, asyncio.Event()
     if settings.is_child:
         os.nice(10)  # where they share a core, routing goes first
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     internals.check_aiokafka()
     loaded = reload.stamp(config)
     policies = Policies(reader.read(config, quietly=settings.is_child))
+    metrics = RunnerMetrics(policies, settings.max_jobs)
+    async with AsyncExitStack() as stack:
+        # It listens before Kafka answers and through the drain, so that no liveness probe cuts either short.
+        if settings.http:
+            serving = serve_http(settings.http, settings.http_token, metrics.problem, metrics.registry)
+            log.info("The job runner listens on %s", await stack.enter_async_context(serving))
+        await _run(reader, config, loaded, policies, settings, metrics)
+
+
+async def _run(
+    reader: PolicyReader,
+    config: Path,
+    loaded: object,
+    policies: Policies,
+    settings: RunnerSettings,
+    metrics: RunnerMetrics,
+) -> None:
+    loop, cluster, stopping = asyncio.get_running_loop(), settings.cluster, asyncio.Event()
     await partitions_of(cluster, cluster.topic("jobs"))  # it says so if the topic is missing
     stack = AsyncExitStack()
     producer = await stack.enter_async_context(cluster.producer(max_batch_size=16_384))
@@ -84,17 +105,20 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
         kind: str, partition: int, record: ProducerRecord, is_wanted: Callable[[], bool]
     ) -> int | None:
         offset = await consumers[0].publish(kind, partition, record, is_wanted)
+        if offset is not None and settings.http:
+            metrics.count_result(record[1])
         if offset is not None and settings.on_result:
             settings.on_result(record[1])
         return offset
 
     results = ResultJobs(context, history, replies, selections.find, publish)
-    consumers: list[JobConsumer] = [
-        JobConsumer(cluster, group, session_s, settings.max_jobs, results, history.load),
-        JobConsumer(
+    consumers: list[ObservedConsumer] = [
+        ObservedConsumer(cluster, group, session_s, settings.max_jobs, results, history.load),
+        ObservedConsumer(
             cluster, f"{group}.selection", session_s, MAX_WAITING_SELECTIONS, selections, history.load
         ),
     ]
+    metrics.consumers = dict(zip(("result", "selection"), consumers, strict=True))
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stopping.set)
     loop.add_signal_handler(signal.SIGHUP, policies.reload_asked.set)
@@ -106,6 +130,7 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
     watched = [*readers, *helpers, asyncio.create_task(stopping.wait())]
     ended, _ = await asyncio.wait(watched, return_when=asyncio.FIRST_COMPLETED)
 
+    metrics.is_stopping = True
     for task in (*readers, announcing):
         cancel_until_done(task)
     with suppress(TimeoutError, KafkaError):
@@ -119,7 +144,7 @@ async def run_jobs(reader: PolicyReader, config: Path, settings: RunnerSettings)
         each.result()
 
 
-async def _announce(consumers: list[JobConsumer], is_child: bool) -> None:
+async def _announce(consumers: list[ObservedConsumer], is_child: bool) -> None:
     for consumer in consumers:
         await consumer.settled.wait()
     await asyncio.sleep(0 if is_child else _NOTICED_S)

@@ -1,0 +1,70 @@
+"""A job runner's Prometheus metrics. Every label comes from the policy or from our own codes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import orjson
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.registry import Collector
+
+from streams.metrics import Row, counter, gauge
+from streams.runner.observed import ObservedConsumer
+from streams.runner.policies import Policies
+
+
+class RunnerMetrics(Collector):
+    """Owns what the probes and metrics report. The service fills it in as the runner starts."""
+
+    def __init__(self, policies: Policies, max_jobs: int) -> None:
+        self.consumers: dict[str, ObservedConsumer] = {}  # by the kind of job
+        self.is_stopping = False
+        self._policies, self._max_jobs = policies, max_jobs
+        self._results: Counter[str] = Counter()
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def problem(self) -> str | None:
+        """Why the runner is not ready."""
+        if self.is_stopping:
+            return "It is stopping."
+        if not self.consumers:
+            return "It is connecting to Kafka."
+        return next(filter(None, (consumer.problem() for consumer in self.consumers.values())), None)
+
+    def count_result(self, value: bytes) -> None:
+        self._results[orjson.loads(value)["status"]] += 1
+
+    def collect(self) -> Iterable[Metric]:
+        yield counter("runner_results", "Results written.", "status", self._results)
+        for name, text, labels, values in self._gauges():
+            yield gauge(f"runner_{name}", text, labels, values)
+
+    def _gauges(self) -> Iterator[Row]:
+        loads = {
+            (kind, partition): load
+            for kind, consumer in self.consumers.items()
+            for partition, load in consumer.loads().items()
+        }
+        yield "ready", "1 while the runner serves its partitions.", "", {(): self.problem() is None}
+        yield "policy_info", "The policy in force.", "version", {self._policies.policy.version: 1}
+        failed = self._policies.reload_error is not None
+        yield "policy_reload_failed", "1 while the policy file cannot be used.", "", {(): failed}
+        yield "max_jobs", "The most result jobs that may be under way.", "", {(): self._max_jobs}
+        running = {key: load.running_jobs for key, load in loads.items()}
+        yield "jobs_running", "Jobs under way.", "kind partition", running
+        waiting = {key: load.waiting_jobs for key, load in loads.items()}
+        yield (
+            "jobs_waiting",
+            "Jobs that were read, and wait for a place or a limit.",
+            "kind partition",
+            waiting,
+        )
+        oldest = {key: load.oldest_wait_s for key, load in loads.items()}
+        yield "oldest_wait_seconds", "The age of the oldest waiting job.", "kind partition", oldest
+        lag = {
+            key: load.unread_records + load.waiting_jobs
+            for key, load in loads.items()
+            if load.unread_records is not None
+        }
+        yield "lag_records", "Waiting jobs, and records not read yet.", "kind partition", lag
