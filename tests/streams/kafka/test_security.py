@@ -25,6 +25,7 @@ from streams.kafka.properties import parse
 from streams.kafka.records import write
 from streams.kafka.tokens import TokenProvider
 from streams.kafka.topics import TopicSettings, prepare_topics
+from tests.doctors import doctor
 from tests.gateways import chat, sdks
 
 PASSWORD = "correct-horse"
@@ -198,6 +199,40 @@ def test_each_process_works_with_a_token_and_only_the_rights_in_the_manual(secur
         rig.records(kind, count, settle=False)
     logs = worker.log.read_text() + runner_log.read_text()
     assert not re.search(f"Authoriz|lacks|is down|compacted|{token('any').partition('.')[0]}", logs), logs
+
+
+def test_the_doctor_asks_for_the_rights_in_the_manual_and_names_each_that_is_missing(secured, rig):
+    def problems(user, process):
+        extras = ["--scope", "fleet", "--shadow", rig.config, "--litellm-topic", rig.topic("logs")]
+        found = doctor(rig.config, *with_token(secured, rig, user), "--process", process, *extras)
+        assert token("any").partition(".")[0] not in json.dumps(found)
+        return [each["message"] for each in found["problem"]]
+
+    config = document({"A": {}, "B": {}}, {"type": "ratings"}, **calling())
+    for model in config["providers"]["models"]:
+        model["backend_refs"] = [{"base_url": "http://127.0.0.1:9"}]
+    rig.configure(config | {"tenants": [{"name": "acme", "rpm": 60}]})
+    rows = {"worker": "Worker", "runner": "Job runner", "gateway": "Gateway"}
+    rights = {process: set(documented_rights(rig, who)) for process, who in rows.items()}
+    rights["worker"].add(("TOPIC", rig.topic("logs"), "READ"))
+    for process in rows:
+        grant(rig, f"whole-{process}", rights[process])
+    assert "TopicAuthorizationFailedError" in problems("whole-worker", "worker")[0]  # it may not create them
+    kinds = (
+        "requests completions decisions checkpoints dead-letters jobs results replies fleet shadow usage logs"
+    )
+    rig.create(**dict.fromkeys(kinds.split(), 1))
+    for process in rows:
+        until(lambda process=process: not problems(f"whole-{process}", process), 10)
+        assert set(problems("nobody", process)) == {
+            f"This Kafka user lacks {act} on the {kind.lower()} {name}."
+            for kind, name, act in rights[process]
+            if name != rig.topic("replies")
+        }
+    # It may describe this topic, and so only the broker's list of its operations shows what is missing.
+    assert f"This Kafka user lacks WRITE on the topic {rig.topic('decisions')}." in problems(
+        "whole-gateway", "worker"
+    )
 
 
 def test_a_refused_or_missing_token_is_named_and_never_shown(secured, rig):

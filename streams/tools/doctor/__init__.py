@@ -1,0 +1,1 @@
+"""`selector doctor`: checks a setup, and changes nothing."""
