@@ -64,6 +64,8 @@ def simulate(
         print_json(summaries)
     else:
         print_table(*html.table(summaries), f"{scenario.name} (simulated)")
+        if baselines:
+            click.echo(html.ALL_SEEING)
     with open_output(report) as out:
         out.write(html.report(scenario, outcomes, seed).encode())
     click.echo(f"Wrote {report}", err=True)

@@ -52,9 +52,8 @@ def print_in_words(
         "Chosen by cross-validation",
     )
     title = f"On {counts['test']:,} held-out prompts, with 95% intervals"
-    if result.kept.artifact.costs:
-        title += f". Cost is {result.held_out.cost_unit}"
-    print_table(HEADER, (line.cells() for line in (*selectors, *baselines)), title)
+    header = (*HEADER[:-1], f"Cost {result.held_out.cost_unit}") if result.kept.artifact.costs else HEADER
+    print_table(header, (line.cells() for line in (*selectors, *baselines)), title)
     if counts["dropped_from_test"]:
         click.echo(
             f"Left out {counts['dropped_from_test']:,} test prompts that are also in the training files."

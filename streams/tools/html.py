@@ -9,6 +9,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+Table = tuple[Sequence[str], Iterable[Sequence[str]]]  # titles and rows
 # Names are the user's text, never formulas.
 STYLE: Any = {
     "text.parse_math": False,
@@ -25,8 +26,9 @@ tr > :nth-child(-n + {names}) {{text-align: left; overflow-wrap: anywhere; min-w
 tr > :nth-child(n + {numbers}) {{white-space: nowrap}}</style>
 <h1>{title}</h1>
 {paragraphs}
-<div style="overflow-x: auto"><table>{rows}</table></div>
+{table}
 {plots}
+{appendix}
 </html>
 """
 
@@ -34,11 +36,12 @@ tr > :nth-child(n + {numbers}) {{white-space: nowrap}}</style>
 def page(
     title: str,
     paragraphs: Iterable[str],
-    table: tuple[Sequence[str], Iterable[Sequence[str]]],
+    table: Table,
     drawings: Mapping[str, Callable[[], Figure]],
     name_columns: int = 1,
+    appendix: Iterable[tuple[str, Table]] = (),
 ) -> str:
-    rows = [("th", table[0]), *(("td", cells) for cells in table[1])]
+    """The `appendix` has further tables, with their headings, to follow the plots."""
     plots = []
     with rc_context(STYLE):
         for heading, draw in drawings.items():
@@ -50,8 +53,15 @@ def page(
         names=name_columns,
         numbers=name_columns + 1,
         paragraphs="\n".join(f"<p>{escape(text)}</p>" for text in paragraphs),
-        rows="".join(
-            "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in row) + "</tr>" for tag, row in rows
-        ),
+        table=_table(table),
         plots="\n".join(plots),
+        appendix="\n".join(f"<h2>{escape(heading)}</h2>{_table(each)}" for heading, each in appendix),
     )
+
+
+def _table(table: Table) -> str:
+    rows = [("th", table[0]), *(("td", cells) for cells in table[1])]
+    body = "".join(
+        "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in row) + "</tr>" for tag, row in rows
+    )
+    return f'<div style="overflow-x: auto"><table>{body}</table></div>'

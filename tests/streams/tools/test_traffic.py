@@ -5,9 +5,12 @@ import random
 
 import pytest
 
-from harness.builders import PROTECTED, ROOT, document, multi_factor, public_data
+from harness.builders import PROTECTED, ROOT, document, multi_factor, policy_of, public_data
 from harness.rig import selector, until
+from selector.analysis.simulation.scenario import load_scenario
 from streams.errors import BadInput
+from streams.tools.traffic.report import report, shares
+from streams.tools.traffic.simulate import arrivals_of, results
 from streams.tools.traffic.table import BadLines
 from streams.tools.traffic.traces import read_trace
 
@@ -203,3 +206,25 @@ def test_simulate_writes_a_report_in_which_names_stay_text(tmp_path):
     assert routers == ["adaptive", "weighted-random", "least-busy", "peak-ewma", "all-seeing"]
     page = (tmp_path / "simulation.html").read_text()
     assert (page.count("src="), page.count('src="data:'), "<script>" in page) == (3, 3, False)
+    assert "The all-seeing router knows" in page
+
+
+def test_a_report_of_32_models_tells_each_apart_and_gives_its_figures():
+    names = [f"_model-{n}" for n in range(32)]  # matplotlib takes an underscore to mean "no legend"
+    providers = [
+        {"model": name, "ttft_ms": 100 + n, "tpot_ms": 1, "scatter": 0} for n, name in enumerate(names)
+    ]
+    arrivals = {"rate": 5, "input_tokens": 10, "output_tokens": 10}
+    text = json.dumps({"name": "s", "seconds": 10, "arrivals": arrivals, "providers": providers})
+    scenario = load_scenario(text.encode(), "s.yaml")
+    policy = policy_of(document({name: {} for name in names}, refs=[{"model": names[31]}]))
+    outcomes = list(results(scenario, {"p": policy}, {}, arrivals_of(scenario, ROOT, 0), 0, baselines=False))
+    figure = shares(scenario, outcomes)
+    figure.draw_without_rendering()
+    (legend,) = figure.legends
+    assert [each.get_text() for each in legend.get_texts()] == [*names, "missed"]
+    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
+    assert len({(each.get_facecolor(), each.get_hatch()) for each in legend.get_patches()}) == 32
+    page = report(scenario, outcomes, 0)
+    assert "<td>_model-31</td><td>100.0%</td><td>0</td><td>131 ms</td>" in page
+    assert "<td>_model-0</td><td>0.0%</td><td>0</td><td>unknown</td>" in page
