@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from selector.algorithms.base import Ranker
 from selector.loopers.base import Looper
@@ -117,6 +117,8 @@ class Policy:
     # For a gateway: each key's SHA-256 to its tenant, and what is wrong with the file's addresses and keys.
     tenant_by_key: Mapping[bytes, str] = field(default_factory=dict, repr=False)
     access_faults: tuple[str, ...] = ()
+    # The file's keys that differ from their defaults. Only for telling people what a reload changed.
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def shares_limits(self) -> bool:

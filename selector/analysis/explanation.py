@@ -62,7 +62,7 @@ def describe(decision: Facts) -> Explanation:
     return Explanation(list(_stages(decision)), *_table(decision))
 
 
-def _because(reasons: list[str]) -> str:
+def because(reasons: list[str]) -> str:
     return "; ".join(f"{_REASONS.get(reason, 'does not support it')} ({reason})" for reason in reasons)
 
 
@@ -114,7 +114,7 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
             "About {likely:,} input tokens, and between {least:,} and {most:,}.".format_map(estimate),
         )
     for label, reasons in (decision.get("rejected", {}) | decision.get("rejected_deployments", {})).items():
-        yield "Rejected", f"{label}: {_because(reasons)}."
+        yield "Rejected", f"{label}: {because(reasons)}."
     for stage in decision.get("selection_trace", {}).get("stages", ()):
         removed = [row["candidate"]["model"] for row in stage["candidates"] if "elimination_reason" in row]
         done = (

@@ -120,6 +120,7 @@ def _compile(
     diagnostics.warn_of_unset_variables()
     return Policy(
         version=document.policy_version or _fingerprint(document, recipes, shared),
+        settings=document.model_dump(mode="json", exclude_defaults=True, by_alias=True),
         models=builder.models,
         recipes=recipes,
         entry_names=entrypoints,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from selector import Decision
 
 DECISION_BUCKETS_S = (25e-6, 50e-6, 100e-6, 250e-6, 1e-3, 5e-3, 25e-3, 0.1)
-RECENT_DECISIONS = 50
+RECENT_DECISIONS = 500
 
 
 @dataclass

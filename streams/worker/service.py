@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from selector import Engine, Policy
+from selector.analysis.policy_changes import policy_changes
 from streams.errors import Failure
 from streams.loop import first_error
 from streams.providers.http import ProviderClient
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 # Together under the 10 s that a container is given to stop. Neither step would end without a broker.
 _DRAIN_S = 6.0
 _CLOSE_S = 1.5
+_KEPT_RELOADS = 5
+_KEPT_CHANGES = 100
 
 
 class Worker:
@@ -39,6 +43,7 @@ class Worker:
         self.engine, self.counters = self.state.engine, self.state.counters
         self.error: BaseException | None = None
         self.reload_error: str | None = None
+        self.reloads: deque[dict[str, Any]] = deque(maxlen=_KEPT_RELOADS)  # the newest first
         self.awaits_runner = False
         self.stopping = asyncio.Event()
         self._app = App(self.state)
@@ -72,7 +77,12 @@ class Worker:
                 raise Failure(
                     f"It needs more topics, and Kafka failed with {type(error).__name__}."
                 ) from None
+        changes = policy_changes(self.policy, policy)
+        reload = {"time": time.time(), "from_version": self.policy.version, "to_version": policy.version}
         self.engine.reload(policy)
+        self.reloads.appendleft(
+            reload | {"changes": changes[:_KEPT_CHANGES], "left_out": len(changes[_KEPT_CHANGES:])}
+        )
         self._start_runner_for_signals()
         self.state.warn_of_worker_limits()
 

@@ -14,21 +14,21 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from selector import InvalidEvent, Request, parse_event
-from selector.analysis.explanation import describe
+from selector.analysis.limit_use import limit_use
 from selector.analysis.status import status_of
 from selector.model.events import MAX_EVENT_BYTES, REQUESTS
 from selector.model.json_text import read_json
 from streams.errors import Failure
 from streams.worker.service import Worker
-from streams.worker.web.history import History
+from streams.worker.web.attention import findings
+from streams.worker.web.history import STEPS_S, History
 from streams.worker.web.metrics import WorkerMetrics
+from streams.worker.web.recent import recent_rows
 
 _PROBES = ("/health", "/ready")
-_ASSETS = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
+_STATIC = files("streams.worker.web") / "static"
+_CONTENT_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "LICENSE": "text/plain"}
+_ASSETS = {"/": "page.html"} | {f"/{file.name}": file.name for file in _STATIC.iterdir()}
 _SAFETY = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -69,6 +69,8 @@ class Pages:
                 ("WWW-Authenticate", "Bearer"),
                 ("WWW-Authenticate", 'Basic realm="route-selector"'),
             ]
+            if request.path == "/live":
+                del challenges[1]  # a password dialog would hold the page's request, and hide the cause
             return web.Response(status=401, text="This needs the worker's token.", headers=challenges)
         response = await handler(request)
         response.headers.update(_SAFETY)
@@ -106,16 +108,40 @@ class Pages:
             "ownerless_continuations": counters.ownerless_continuations,
             "undelivered_replies": counters.undelivered_replies,
             "reload_error": worker.reload_error,
+            "reloads": list(worker.reloads),
+            "why_not_ready": worker.problem(),
+            "partition_count": worker.state.partition_count,
+            "limits": limit_use(worker.engine),
         }
 
-    async def live(self, _: web.Request) -> web.Response:
-        """For the page alone; its shape is not a public contract."""
-        recent = [
-            {key: decision.get(key) for key in ("request_id", "time", "model", "status", "reason")}
-            | describe(decision)._asdict()
-            for decision in reversed(self._worker.counters.recent)
-        ]
-        return _json({"status": self._status(), "history": list(self.history.points), "recent": recent})
+    async def live(self, request: web.Request) -> web.Response:
+        """For the page alone; its shape is not a public contract. It leaves out what the page says it has."""
+        query, counters, history = request.query, self._worker.counters, self.history
+        run, now_s = self._worker.engine.tables.latency.run_id, time.time()
+        try:
+            span_s, after_s = int(query.get("span", 300)), float(query.get("after_time", 0))
+            step_s = STEPS_S[span_s]
+            after = int(query.get("after_number", 0)) if query.get("run") == run else 0
+        except (ValueError, KeyError):
+            return _json({"error": "span, after_time or after_number cannot be used."}, 400)
+        status = self._status()
+        found = findings(
+            status, history.points(300, now_s - 60), history.points(3600), history.recent_rejections()
+        )
+        search, only = query.get("search", ""), query.get("only", "")
+        return _json(
+            {
+                "run": run,
+                "time": now_s,
+                "status": status,
+                "findings": [each._asdict() for each in found],
+                "step_s": step_s,
+                "history": history.points(span_s, after_s),
+                "newest_number": counters.decisions.total(),
+                "held": len(counters.recent),
+                "recent": [] if "paused" in query else recent_rows(counters, after, search, only),
+            }
+        )
 
     async def preview(self, request: web.Request) -> web.Response:
         engine = self._worker.engine
@@ -134,10 +160,9 @@ class Pages:
         return _json(decision, decision["code"])
 
     async def asset(self, request: web.Request) -> web.Response:
-        name, kind = _ASSETS[request.path]
-        return web.Response(
-            body=(files("streams.worker.web") / name).read_bytes(), content_type=kind, charset="utf-8"
-        )
+        name = _ASSETS[request.path]
+        kind = _CONTENT_TYPES[name.rpartition(".")[2]]
+        return web.Response(body=(_STATIC / name).read_bytes(), content_type=kind, charset="utf-8")
 
 
 def _offered(request: web.Request) -> bytes:

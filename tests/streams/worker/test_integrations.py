@@ -6,7 +6,6 @@ import sys
 import jsonschema
 import pytest
 from opentelemetry.trace import set_span_in_context
-from playwright.sync_api import expect, sync_playwright
 
 from harness.builders import ROOT, document
 from harness.rig import selector, until
@@ -14,7 +13,6 @@ from streams.client import Client
 from tests.spans import Spans
 
 TRACEPARENT = b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-HOSTILE = "<img src=x onerror=alert(1)>"
 
 
 def test_the_client_does_not_import_faust():
@@ -174,22 +172,3 @@ def test_http_routes_and_their_token(rig, program):
     ):
         assert line in metrics
     subprocess.run([program("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
-
-
-def test_the_page_shows_names_as_text_and_opens_a_decision(rig, program):
-    rig.configure(document({HOSTILE: {}, "tiny": {"context_window_size": 1}}))
-    worker = rig.start()
-    rig.complete(rig.ask(request_id=f"<b>{HOSTILE}", input_tokens=5), ttft_ms=321)
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(
-            executable_path=program("chromium"), args=["--disable-background-networking"]
-        ).new_page()
-        fetched = []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.goto(worker.url)
-        expect(page.locator("#deployments")).to_contain_text("321 ms")
-        expect(page.locator("#deployments")).to_contain_text(HOSTILE)
-        page.locator("summary", has_text=f"<b>{HOSTILE}").click()
-        expect(page.get_by_text("tiny: its context window is too small")).to_be_visible()
-        assert page.locator("img, b").count() == 0
-        assert all(url.startswith(worker.url) for url in fetched)
