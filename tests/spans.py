@@ -8,8 +8,10 @@ from opentelemetry.sdk.trace import TracerProvider
 
 
 class Spans:
-    def __init__(self, service):
-        self._tracer = TracerProvider(resource=Resource({"service.name": service})).get_tracer("test")
+    def __init__(self, service, **resource):
+        self._tracer = TracerProvider(resource=Resource({"service.name": service} | resource)).get_tracer(
+            "test"
+        )
         self._ended = []
 
     def add(self, attributes, **options):

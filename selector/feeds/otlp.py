@@ -46,6 +46,7 @@ _TOKENS = {
     ),
 }
 _ENGINE_TTFT = "gen_ai.latency.time_to_first_token"
+_OUR_ROLE = "selector.role"  # on the resource of our own gateway, worker and runner
 _MAX_ANCESTORS = 16
 _MAX_AWAITING = 64  # servers' spans below one span
 
@@ -88,6 +89,8 @@ class SpanReader:
         self._seen: BoundedDict[str, tuple[str, dict[str, Any]]] = BoundedDict(MAX_REMEMBERED_SPANS)
         # By a span that has not come, the servers' spans below it.
         self._awaited: BoundedDict[str, list[str]] = BoundedDict(MAX_REMEMBERED_SPANS)
+        # Spans of calls that have a completion already, as those of our own gateway and runner do.
+        self._reported: BoundedDict[str, None] = BoundedDict(MAX_REMEMBERED_SPANS)
         self._pairing = Pairing()
 
     def calls(
@@ -117,12 +120,17 @@ class SpanReader:
         self, spans: dict[str, Span], now_s: float | None, expects_servers: bool
     ) -> Iterator[ForeignCall]:
         for span in spans.values():
-            self._seen.put(span.id, (span.parent, our_keys(span.attributes, "selector.")))
+            # The keys of our own spans name no lease that a call below them should close.
+            keys = {} if span.first(_OUR_ROLE) else our_keys(span.attributes, "selector.")
+            self._seen.put(span.id, (span.parent, keys))
         lineage = {span.id: self._ancestors(span.id) for span in spans.values()}
         for span in spans.values():
             if span.is_model_call() or span.id in self._around:
                 for ancestor in lineage[span.id]:
                     self._around.put(ancestor, None)
+            if span.first(_OUR_ROLE) and span.first("gen_ai.operation.name"):
+                self._reported.put(span.id, None)
+                self._held_around(lineage[span.id])  # a caller's account of the same call is dropped
         for span in spans.values():
             for below in self._awaited.pop(span.id, ()):
                 yield from self._resume(below, spans)
@@ -130,6 +138,8 @@ class SpanReader:
             if not span.is_model_call() or span.id in self._around or span.id in self._counted:
                 continue
             ancestors, tokens = lineage[span.id], span.first(*_TOKENS["output_tokens"])
+            if self._is_reported([span.id, *ancestors]):
+                continue
             outer = self._held_around(ancestors)
             if outer is None and self._is_counted_around(ancestors, tokens):
                 continue
@@ -152,6 +162,9 @@ class SpanReader:
     def _resume(self, span_id: str, spans: dict[str, Span]) -> Iterator[ForeignCall]:
         """More of what lies around a server's span has come."""
         ancestors = self._ancestors(span_id)
+        if self._is_reported(ancestors):
+            self._pairing.take(span_id)
+            return
         wrappers = [spans[each] for each in ancestors if each in spans and spans[each].is_model_call()]
         outer = self._held_around(ancestors) or (_call(wrappers[0], wrappers[1:]) if wrappers else None)
         if outer is None and self._is_counted_around(ancestors, self._counted.get(span_id)):
@@ -163,6 +176,9 @@ class SpanReader:
         if (call := self._pairing.take(span_id)) is not None:
             call = self._with_our_keys(call, ancestors)
             yield joined(call, outer) if outer else call
+
+    def _is_reported(self, span_ids: list[str]) -> bool:
+        return any(each in self._reported for each in span_ids)
 
     def _held_around(self, ancestors: list[str]) -> ForeignCall | None:
         return next(filter(None, map(self._pairing.take, ancestors)), None)
