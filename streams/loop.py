@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import uvloop
 from aiokafka.errors import KafkaError
 
+from streams import tracing
 from streams.errors import Failure
 from streams.rights import missing_right
 
@@ -27,6 +28,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
             raise Failure(missing_right(error, "READ") or f"Kafka failed: {error}") from None
         raise error from None
     finally:
+        tracing.stop()
         logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 

@@ -7,6 +7,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from streams import tracing
 from streams.errors import Failure
 from streams.gateway.server import HttpServer
 from streams.gateway.service import Gateway
@@ -32,6 +33,7 @@ async def run_gateway(reader: PolicyReader, config: Path, settings: GatewaySetti
         Batcher(FileResources(config.parent)),
     )
     internals.check_aiokafka()
+    tracing.start("gateway")
     _allow_open_files(2 * settings.max_calls + 4096)
     async with ProviderClient() as client:
         gateway = Gateway(reader.read(config), settings, client, batcher)

@@ -14,6 +14,7 @@ from selector.model.decision import Choice
 from selector.model.failures import THROTTLES, Status, report_fields
 from selector.model.rate_headers import RateHeaders
 from selector.model.tenants import tenant_of
+from streams import tracing
 from streams.gateway.refusals import Refused
 from streams.gateway.requests import Asked
 from streams.gateway.settings import GatewaySettings
@@ -62,6 +63,7 @@ class Relay:
         self._stream: web.StreamResponse | None = None
         self._blocked_s = 0.0
         self._ttft_ms: float | None = None
+        self._span: tracing.Span | None = None  # of the attempt under way
         self._keep_owner = keep_owner  # gets a stored response's id, before the caller does
 
     async def run(self, client: ProviderClient) -> web.StreamResponse:
@@ -102,7 +104,9 @@ class Relay:
         identity: dict[str, Any] = {"request_id": self._decision["request_id"], "attempt": attempt, **names}
         if attempt:
             self._report(Started(**identity))
-        self._ttft_ms, was_sent = None, True
+        if tracer := tracing.tracer:
+            self._span = tracer.attempting(self._asked.api.name, choice, self._asked.policy, self._is_stream)
+        self._ttft_ms, was_sent, problem = None, True, None
         status: Status = "cancelled"
         try:
             response = await self._call(client, choice, http, meter)
@@ -111,7 +115,7 @@ class Relay:
         except CallFailed as failure:
             if problem := excuse(self._asked.policy, self._asked.api, self._asked.body, choice, http):
                 failure.status, failure.problem = "client_error", problem
-            status, was_sent = failure.status, failure.problem != UNKNOWN_REPLICA
+            status, problem, was_sent = failure.status, failure.problem, failure.problem != UNKNOWN_REPLICA
             raise
         except (asyncio.CancelledError, ConnectionError):
             # The usage comes just after the last token, and a caller who leaves in between still pays for it.
@@ -126,6 +130,8 @@ class Relay:
             status = "ok" if status == "cancelled" and meter.is_closed else status
             completion = self._completion(identity, status, http, meter)
             self._report(completion if was_sent else completion.model_copy(update=_NOTHING_USED))
+            if self._span:
+                self._span.end_call(completion, http.http_status, problem)
 
     async def _call(
         self, client: ProviderClient, choice: Choice, http: HttpCall, meter: Meter
@@ -201,6 +207,8 @@ class Relay:
     def _outgoing(self, choice: Choice) -> Outgoing:
         asked, given = self._asked, self._request.headers
         passed = {name: value for name in _PASSED_UP if (value := given.get(name)) and value.isascii()}
+        if self._span:
+            passed = self._span.headers(passed)
         return outgoing(asked.policy, asked.route, asked.api, asked.body, choice, passed)
 
     def _completion(

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import orjson
@@ -11,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from streams import tracing
 from streams.gateway.callers import check_token, model_list, tenant_of_caller
 from streams.gateway.refusals import Refused
 from streams.gateway.requests import Asked, read_body
@@ -37,7 +39,7 @@ class HttpServer:
         # aiohttp's own messages quote the bytes of a malformed request, which can hold a key.
         quiet = logging.Logger("gateway.http", logging.CRITICAL + 1)
         self._server = web.Server(
-            self._handle,
+            partial(self._handle_in_span, tracing.tracer) if tracing.tracer else self._handle,
             handler_cancellation=True,
             access_log=None,
             logger=quiet,
@@ -75,6 +77,20 @@ class HttpServer:
                     await asyncio.sleep(0.05)
         self._server.pre_shutdown()
         await self._server.shutdown(0.1 if self._open_calls else 5)
+
+    async def _handle_in_span(self, tracer: "tracing.Tracer", request: web.BaseRequest) -> web.StreamResponse:
+        if (path := request.path.rstrip("/")) not in _API_BY_PATH:
+            return await self._handle(request)
+        span, error_type = tracer.serving(request.method, path, request.headers), None
+        try:
+            with span.as_parent():
+                response = await self._handle(request)
+            reason = response.headers.get("x-selector-reason")
+            span.describe({"http.response.status_code": response.status, "selector.reason": reason})
+            error_type = str(response.status) if response.status >= 500 else None
+            return response
+        finally:
+            span.end(error_type)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._have_asked.add(request.protocol)

@@ -22,6 +22,7 @@ from selector.model.events import REQUESTS, no_call
 from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.specs import REPLICA_MARK
 from selector.pipeline.signal_jobs import SignalsWanted
+from streams import tracing
 from streams.errors import BadInput
 from streams.gateway.answers import fixed_reply, looper_reply
 from streams.gateway.local import LocalEngine
@@ -100,7 +101,10 @@ class Gateway:
         """Raises Refused. `headers` gets the `x-selector-…` ones, which a refusal carries too."""
         if asked.api is RESPONSES:
             self._keep_to_replica(asked)
-        decision, by_worker = await self._decide(asked, request.headers.get("traceparent", ""))
+        if tracing.tracer and (span := tracing.tracer.current()):
+            decision, by_worker = await self._decide_in_span(asked, tracing.tracer, span)
+        else:
+            decision, by_worker = await self._decide(asked, request.headers.get("traceparent", ""))
         headers["x-selector-request-id"], headers["x-selector-reason"] = (
             decision["request_id"],
             decision["reason"],
@@ -122,6 +126,17 @@ class Gateway:
             raise refusal_of(decision)
         kind = STREAM_HEADERS if asked.body.get("stream") is True else {"content-type": "application/json"}
         return web.Response(body=reply, headers=kind | headers)
+
+    async def _decide_in_span(
+        self, asked: Asked, tracer: "tracing.Tracer", span: "tracing.Span"
+    ) -> tuple[Decision, bool]:
+        began_s = time.time()
+        decision, by_worker = await self._decide(asked, span.headers()["traceparent"])
+        if not by_worker:
+            tracer.decided(decision, began_s)
+        decided_by = "worker" if by_worker else "gateway"
+        span.describe({"selector.request_id": decision["request_id"], "selector.decided_by": decided_by})
+        return decision, by_worker
 
     async def _decide(self, asked: Asked, traceparent: str) -> tuple[Decision, bool]:
         """The decision, and whether a worker made it."""

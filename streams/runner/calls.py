@@ -19,6 +19,7 @@ from selector.loopers.reply import Metering, Reply, read_chat, read_verdict
 from selector.loopers.result import Result
 from selector.loopers.settings import LooperIntegration
 from selector.model.events import Completion, Started
+from streams import tracing
 from streams.providers.apis import CHAT
 from streams.providers.http import UNKNOWN_REPLICA, CallFailed, HttpCall, ProviderClient
 from streams.providers.reasoning import apply_reasoning
@@ -112,6 +113,7 @@ class _Exchange:
         self._key = pending_call.step_key(round_number) if steps else ""
         self.earlier = steps.earlier.get(self._key) if steps else None
         self.http, self._has_begun = HttpCall(), False
+        self._span: tracing.Span | None = None
         if not self.earlier and not (admit and isinstance(pending_call.call, ChatCall)):
             self._begin()
 
@@ -119,6 +121,17 @@ class _Exchange:
         self.http, self._has_begun = HttpCall(), True
         if isinstance(self.pending_call.call, ChatCall):
             self._report(self.pending_call.started())
+        if tracing.tracer:
+            self._span = self._start_span(tracing.tracer)
+
+    def _start_span(self, tracer: "tracing.Tracer") -> "tracing.Span | None":
+        if not isinstance(call := self.pending_call.call, ChatCall):
+            return tracer.verifying(call.url)
+        choice, backend = call.member.choice, call.member.deployment
+        return tracer.calling(CHAT.name, choice, backend, False, self._integration.endpoint)
+
+    def _traced(self, headers: dict[str, str]) -> dict[str, str]:
+        return self._span.headers(headers) if self._span else headers
 
     def end(self, reply: Reply) -> Reply:
         if self.earlier:
@@ -130,7 +143,11 @@ class _Exchange:
             reply, http_status=http.http_status, error_code=http.error_code(), duration_ms=http.elapsed_ms()
         )
         if isinstance(self.pending_call.call, ChatCall):
-            self._report(self.pending_call.completion(reply, http.rate_headers()))
+            self._report(event := self.pending_call.completion(reply, http.rate_headers()))
+            if self._span:
+                self._span.end_call(event, http.http_status, reply.problem)
+        elif self._span:
+            self._span.end(None if reply.status in ("ok", "cancelled") else reply.status)
         return reply
 
     async def keep(self, reply: Reply) -> None:
@@ -152,7 +169,7 @@ class _Exchange:
                     await self._send_chat(client, call.member, dict(body))
                     return read_chat(await self.http.read(max_bytes))
             async with asyncio.timeout(call.timeout_s):
-                await self.http.send(client, call.url, _JSON, to_json(body))
+                await self.http.send(client, call.url, self._traced(_JSON), to_json(body))
                 return read_verdict(await self.http.read(call.max_bytes or max_bytes))
         except TimeoutError:
             return Reply("timeout", "timeout")
@@ -165,7 +182,7 @@ class _Exchange:
 
     async def _send_chat(self, client: ProviderClient, member: Member, body: dict[str, Any]) -> None:
         url, headers = self._address_of(member)
-        backend = None
+        headers, backend = self._traced(headers), None
         if self._integration.endpoint is None:
             backend = member.deployment
             body["model"] = member.choice.get("lora_name") or member.choice["provider_model_id"]

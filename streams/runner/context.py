@@ -15,6 +15,7 @@ from selector import Completion, Started
 from selector.loopers.job import Job
 from selector.loopers.result import Result
 from selector.model.events import report_bytes
+from streams import tracing
 from streams.kafka.cluster import SURELY_ACCEPTED_BYTES, Cluster
 from streams.kafka.records import ProducerRecord, is_transient, size_of
 from streams.logs import is_worth_logging, log_fault
@@ -49,6 +50,7 @@ class RunnerContext:
         plain_producer: AIOKafkaProducer,
         client: ProviderClient,
     ) -> None:
+        tracing.start("runner")
         self.cluster, self.policies, self.producer, self.client = cluster, policies, producer, client
         # For reports and admissions, so that one which fails cannot break the writing of other records.
         self._plain_producer = plain_producer

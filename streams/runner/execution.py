@@ -21,6 +21,7 @@ from selector.model.json_text import read_json
 from selector.model.tenants import tenant_of
 from selector.pipeline.execution import call_body, plain_request
 from selector.policy import Route
+from streams import tracing
 from streams.providers.apis import APIS, EMBEDDINGS, Api
 from streams.providers.http import UNKNOWN_REPLICA, CallFailed, HttpCall
 from streams.providers.meter import Meter
@@ -66,6 +67,7 @@ class Execution:
         """The result, or the seconds after which to try again."""
         if (left_s := self._deadline_s - time.time()) <= 0:
             return self._error("deadline_exceeded", "There was no capacity for the call before its deadline.")
+        began_s = time.time()
         try:
             plain = self._plain_request()
             value = plain.model_dump_json(exclude_none=True).encode()
@@ -90,6 +92,8 @@ class Execution:
                 await self._context.report(self._asker.partition, no_call(plain.request_id))
             return _AFTER_THROTTLE_S
         self.decision = decision
+        if tracing.tracer:
+            tracing.tracer.decided(decision, began_s)
         update = {key: decision.get(key, "") for key in ("route", "policy_version")}
         update["recipe"] = decision.get("recipe", "default")
         header = self._header.model_copy(update=update | {"models": decision.get("job")})
@@ -211,9 +215,11 @@ class Execution:
     ) -> dict[str, Any]:
         """The provider's reply. Its completion is in Kafka before this ends, unless it is cancelled."""
         meter, failure = Meter(api), CallFailed("cancelled")
+        span = tracing.tracer.attempting(api.name, choice, policy, False) if tracing.tracer else None
+        passed = span.headers() if span else {}
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S):
-                await http.send_to(self._context.client, *outgoing(policy, route, api, body, choice, {}))
+                await http.send_to(self._context.client, *outgoing(policy, route, api, body, choice, passed))
                 meter.read_whole(whole := await http.read(_MAX_REPLY_BYTES))
             reply: dict[str, Any] = read_json(whole)
             failure = CallFailed("ok") if _can_be_written(reply) else CallFailed("server_error", "bad_reply")
@@ -231,6 +237,8 @@ class Execution:
             )
             event = _completion(identity, failure.status, http, usage)
             reported = self._context.report(self._asker.partition, event)
+            if span:
+                span.end_call(event, http.http_status, failure.problem)
             self._calls = [*self._calls, _call_report(event, failure, http, policy)][-_MAX_LISTED_CALLS:]
         await reported
         if failure.status == "ok":

@@ -14,6 +14,7 @@ from selector import InvalidEvent, Request
 from selector.loopers.result import Result
 from selector.model.bounded import BoundedDict
 from selector.model.events import REQUESTS, no_call
+from streams import tracing
 from streams.kafka.records import ProducerRecord, is_transient
 from streams.kafka.replies import ReplyWriter
 from streams.runner.admissions import Asker
@@ -109,7 +110,7 @@ class ResultJobs:
                 del unreplied[record.offset]
             elif self._history.is_finished(name):
                 value = None
-            elif isinstance(outcome := await self._result(request, job, job_header), float):
+            elif isinstance(outcome := await self._result_of(request, job, job_header), float):
                 return outcome
             else:
                 value = await self._publish(outcome, record, name)
@@ -120,6 +121,22 @@ class ResultJobs:
         finally:
             if self._running.get(name) is job:
                 del self._running[name]
+
+    async def _result_of(self, request: Request, job: QueuedJob, job_header: JobHeader) -> Result | float:
+        """With traces, a turn is a span, unless all that it learns is that the job must wait."""
+        if tracing.tracer is None:
+            return await self._result(request, job, job_header)
+        span, outcome = tracing.tracer.consuming(job_header.step, job.record), None
+        try:
+            with span.as_parent():
+                outcome = await self._result(request, job, job_header)
+            return outcome
+        finally:
+            if isinstance(outcome, dict):
+                span.end_outcome(outcome)
+            elif span.has_children:
+                span.describe({"selector.request_id": request.request_id})
+                span.end()
 
     async def _result(self, request: Request, job: QueuedJob, job_header: JobHeader) -> Result | float:
         looper = partial(self._run_looper, job, request.request_id)

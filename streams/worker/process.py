@@ -5,6 +5,7 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
+from streams import tracing
 from streams.loop import collect_garbage_rarely, run_loop
 from streams.policy import reload
 from streams.policy.files import PolicyReader
@@ -27,6 +28,7 @@ def run_until_signal(
     shadow_policy = reader.read(shadow) if shadow else None
 
     async def main() -> None:
+        tracing.start("worker")
         worker = Worker(policy, settings, shadow_policy)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)

@@ -21,6 +21,7 @@ from selector.model.decision import DecisionStatus
 from selector.model.events import REQUESTS, TOPIC_PATTERN
 from selector.model.jobs import JobOutput, NeedsJob
 from selector.tables.leases import lease_key
+from streams import tracing
 from streams.kafka.records import ProducerRecord, RecordsByPartition
 from streams.kafka.topics import ALIGNED, JOB_KINDS
 from streams.logs import is_worth_logging
@@ -40,6 +41,7 @@ from streams.worker.crash_guard import CRASHED, CRASHED_MESSAGE
 from streams.worker.progress import PartitionProgress
 from streams.worker.repeats import OldRepeat
 from streams.worker.state import WorkerState
+from streams.worker.traces import Answer, with_spans
 from streams.worker.write_order import BatchOutput
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,9 @@ class RequestHandler:
         self._own_topics = {
             cluster.topic(kind) for kind in (*ALIGNED, *JOB_KINDS, "dead-letters", "fleet", "shadow", "usage")
         }
+        self._answer_next: Answer = self._answer
+        if tracing.tracer:
+            self._answer_next = with_spans(self._answer, tracing.tracer, cluster.topic("jobs"))
 
     def handle(
         self,
@@ -76,7 +81,7 @@ class RequestHandler:
         """The records are those of one partition, in order. It stops early, after one at least, at `until_s`."""
         entries = []
         for record in records:
-            if entry := self._answer(record, progress, now_s, output):
+            if entry := self._answer_next(record, progress, now_s, output):
                 entries.append(entry)
             progress.requests = record.offset + 1
             if time.perf_counter() > until_s:
