@@ -1,16 +1,22 @@
 """A gateway's Prometheus metrics. Every label comes from the policy or from our own codes."""
 
+from collections.abc import Iterable
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector
+from prometheus_client.registry import Collector
 
 from selector import Completion, Policy
+from streams.call_times import CallTimes
 from streams.gateway.workers import Workers
 
 
-class GatewayMetrics:
+class GatewayMetrics(Collector):
     def __init__(self, workers: Workers | None) -> None:
         self.registry = CollectorRegistry()
+        self._times = CallTimes()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"selector_gateway_{name}", text, labels, registry=self.registry)
@@ -39,6 +45,11 @@ class GatewayMetrics:
                 lambda: workers.reports.dropped
             )
 
+    def collect(self) -> Iterable[Metric]:
+        return self._times.families("selector_gateway_")
+
     def count_attempt(self, event: Completion, policy: Policy) -> None:
         if (model := policy.models.get(event.model or "")) and model.deployment(event.deployment):
-            self._attempts(event.model, event.deployment, event.outcome()).inc()
+            self._attempts(event.model, event.deployment, status := event.outcome()).inc()
+            if status == "ok":
+                self._times.add(policy, model.name, event.deployment, event)

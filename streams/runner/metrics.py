@@ -19,7 +19,7 @@ class RunnerMetrics(Collector):
         self.consumers: dict[str, ObservedConsumer] = {}  # by the kind of job
         self.is_stopping = False
         self._policies, self._max_jobs = policies, max_jobs
-        self._results: Counter[str] = Counter()
+        self._results: Counter[str] = Counter(ok=0, error=0)  # a rate misses the first of a new series
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)

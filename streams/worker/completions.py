@@ -36,12 +36,13 @@ def apply_completions(
     observe, counts, partition = state.engine.observe, state.counters.reports, records[0].partition
     unmatched_before = counts["unmatched"]
     for record in records:
-        state.spend.is_counting = record.offset >= progress.dead_lettered_below
+        # One that is committed, or whose samples are held, was counted by whoever read it first.
+        is_new = record.offset >= progress.sampled_until
+        state.spend.is_counting = is_new and record.offset >= progress.dead_lettered_below
         try:
             event, sent_s = event_of(record, REPORTS, Completion), sent_s_of(record)
             if record.headers:
                 event = _scoped(state, event, record)
-            is_new = record.offset >= progress.sampled_until
             counts[observe(event, now_s, partition=partition, sent=sent_s, learn=is_new)] += 1
             if state.shadow:
                 state.shadow.observe(event, partition, sent_s)

@@ -1,8 +1,9 @@
-"""Tokens and cost of the calls that completed on this worker, under a bounded set of labels."""
+"""Tokens, cost and times of the calls that completed on this worker, under a bounded set of labels."""
 
 from selector import Completion, Engine, Policy
 from selector.model.tenants import tenant_of
 from selector.tables.ledger import Charge, Usage
+from streams.call_times import CallTimes
 
 # Beyond this many sets of labels, further tenants are counted together.
 MAX_SERIES = 1000
@@ -17,6 +18,7 @@ class SpendCounters:
     def __init__(self, engine: Engine) -> None:
         # Off for the completions that a restore reads again, which their first reader has counted.
         self.is_counting = True
+        self.times = CallTimes()
         self._engine = engine
         self._policy: Policy | None = None
         self._routes: set[str | None] = set()
@@ -43,6 +45,8 @@ class SpendCounters:
             return
         if (policy := self._engine.policy) is not self._policy:
             self._policy, self._routes = policy, {route.name for route in policy.all_routes()}
+        if completion.outcome() == "ok":
+            self.times.add(policy, charge.target.model, charge.target.deployment, completion)
         tenant = tenant_of(policy.tenants, charge.tenant) if policy.tenants else None
         labels = (
             charge.target.model if charge.target.model in policy.models else "",

@@ -1,34 +1,39 @@
 """Prometheus metrics, read from the worker's own counts when they are asked for."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import asyncio
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
 from prometheus_client import Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from selector.analysis.status import status_of
 from selector.tables.latency import METRICS
+from streams.kafka.group_lag import GroupLag
+from streams.metrics import Row, counter, gauge
 from streams.worker.counters import DECISION_BUCKETS_S
 from streams.worker.service import Worker
-
-
-def _family(kind: Any, name: str, text: str, labels: str, values: Mapping[Any, float]) -> Metric:
-    family = kind(f"selector_{name}", text, labels=labels.split())
-    for key, value in values.items():
-        family.add_metric(list(map(str, key if isinstance(key, tuple) else [key])), value)
-    return family  # type: ignore[no-any-return]
+from streams.worker.web.budgets import budget_use
 
 
 class WorkerMetrics(Collector):
     def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+        self._worker, cluster = worker, worker.settings.cluster
+        topics = [cluster.topic("requests"), cluster.topic("completions")]
+        self._group_lag = GroupLag(cluster, worker.settings.group or cluster.prefix, topics)
+        self._watching: asyncio.Task[None] | None = None
 
     def collect(self) -> Iterable[Metric]:
+        # A worker that is never scraped opens no connection for it.
+        if self._worker.state.partition_count and (self._watching is None or self._watching.done()):
+            self._group_lag.by_partition = {}
+            self._watching = asyncio.create_task(self._group_lag.run(self._worker.stopping))
         status = status_of(self._worker.engine)
-        yield from (_family(CounterMetricFamily, *each) for each in self._counters(status))
-        yield from (_family(GaugeMetricFamily, *each) for each in self._gauges(status))
+        yield from (counter(*each) for each in self._counters(status))
+        yield from (gauge(*each) for each in (*self._gauges(status), *self._lags(), *self._budgets()))
+        yield from self._worker.state.spend.times.families("selector_")
         counters = self._worker.counters
         buckets = list(
             zip([*map(str, DECISION_BUCKETS_S), "+Inf"], accumulate(counters.by_bucket), strict=True)
@@ -38,7 +43,7 @@ class WorkerMetrics(Collector):
             "selector_decision_seconds", text, buckets=buckets, sum_value=counters.deciding_s
         )
 
-    def _counters(self, status: dict[str, Any]) -> Iterator[tuple[str, str, str, Mapping[Any, float]]]:
+    def _counters(self, status: dict[str, Any]) -> Iterator[Row]:
         counters = self._worker.counters
         outcomes = {
             (*place, name): n
@@ -73,7 +78,7 @@ class WorkerMetrics(Collector):
             {k: status["leases"][k] for k in ("expired", "evicted")},
         )
 
-    def _gauges(self, status: dict[str, Any]) -> Iterator[tuple[str, str, str, Mapping[Any, float]]]:
+    def _gauges(self, status: dict[str, Any]) -> Iterator[Row]:
         worker, deployments, seen = self._worker, _deployments(status), status["telemetry"]
         latencies = {
             (*place, metric, p): each[metric][f"p{p}_ms"] / 1000
@@ -96,12 +101,6 @@ class WorkerMetrics(Collector):
             "",
             {(): worker.reload_error is not None},
         )
-        yield (
-            "lag_records",
-            "Records waiting, as of the last fetch.",
-            "topic partition",
-            worker.lag(),
-        )
         yield "open_leases", "Calls in flight that this worker holds.", "", {(): status["leases"]["open"]}
         yield (
             "inflight",
@@ -115,6 +114,15 @@ class WorkerMetrics(Collector):
             "model deployment state",
             health,
         )
+        cooldowns = {
+            (model, name, cooldown.cause): 1
+            for model, entry in worker.engine.tables.models.items()
+            for name, state in entry.deployments.items()
+            for cooldown in (state.health.throttle, state.health.outage)
+            if cooldown.repeats and state.spec.enabled
+        }
+        text = "1 from the start of a cooldown until a call succeeds after it."
+        yield "deployment_cooldown", text, "model deployment cause", cooldowns
         yield (
             "latency_seconds",
             "Over the window. Absent when unknown.",
@@ -130,6 +138,36 @@ class WorkerMetrics(Collector):
         )
         age = {(): seen["age_ms"] / 1000} if "age_ms" in seen else {}
         yield "telemetry_age_seconds", "Since the newest completion. Absent before the first.", "", age
+
+    def _lags(self) -> Iterator[Row]:
+        watch, own = self._group_lag, self._worker.lag()
+        for tp in own.keys() & watch.by_partition.keys():
+            # The worker's last fetch says nothing of what came since it got stuck.
+            if (lag := watch.by_partition[tp]).stalled_s:
+                own[tp] = max(own[tp], lag.records)
+        yield "lag_records", "Records waiting on this worker's partitions.", "topic partition", own
+        lags = {(watch.group, *tp): lag for tp, lag in watch.by_partition.items()}
+        yield (
+            "group_lag_records",
+            "Records past the group's committed offset, on every partition.",
+            "group topic partition",
+            {key: lag.records for key, lag in lags.items()},
+        )
+        yield (
+            "group_stalled_seconds",
+            "For how long records have waited and the committed offset has not moved.",
+            "group topic partition",
+            {key: lag.stalled_s for key, lag in lags.items()},
+        )
+        is_up = {} if watch.is_up is None else {(): watch.is_up}
+        yield "group_lag_up", "0 while the brokers do not tell the group's lag.", "", is_up
+
+    def _budgets(self) -> Iterator[Row]:
+        uses = {(use.tenant, use.period): use for use in budget_use(self._worker.engine)}
+        amounts = {key: use.amount for key, use in uses.items()}
+        yield "budget_amount", "A tenant's budget.", "tenant period", amounts
+        spent = {key: use.spent for key, use in uses.items()}
+        yield "budget_spent", "What all workers have spent or reserved of it.", "tenant period", spent
 
 
 def _deployments(status: dict[str, Any]) -> dict[tuple[str, str], dict[str, Any]]:
