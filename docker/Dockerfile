@@ -3,7 +3,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY selector selector
 COPY streams streams
-# Such as [encoder,language,msk]. pyproject.toml lists them.
+# Such as [encoder,language,msk,otel]. pyproject.toml lists them.
 ARG EXTRAS=""
 RUN python -m venv /opt/selector && /opt/selector/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
 
