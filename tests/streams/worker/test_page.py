@@ -115,6 +115,8 @@ def test_a_row_stays_under_the_pointer_and_selected_text_stays_selected(site):
     page.evaluate("getSelection().selectAllChildren(document.querySelector('#deployments td'))")
     for n in range(12):
         site.rig.send("requests", {"request_id": f"later-{n}", "model": "model-9"})
+    site.rig.send("completions", {"request_id": "other", "model": "model-8", "status": "quota_exhausted"})
+    expect(page.locator("#findings")).to_contain_text("model-8")  # a new line above the list
     expect(page.locator("#hint")).to_have_text("Paused. Decisions since: 12.")
     assert page.evaluate("getSelection().toString()") == HOSTILE
     page.mouse.down()

@@ -32,6 +32,13 @@ function row(each) {
   return node;
 }
 
+// What is above the list can grow or shrink with `change`, which would move a row from under the pointer.
+export function keepingListInPlace(change) {
+  const isAimedAt = list.matches(":hover"), before = list.getBoundingClientRect().top;
+  change();
+  if (isAimedAt) scrollBy(0, list.getBoundingClientRect().top - before);
+}
+
 export function decisionsQuery() {
   const filters = { search: byId("search").value, only: byId("only").value };
   return { ...filters, run, after_number: isOutdated ? 0 : newest, ...(isHeld() && { paused: 1 }) };

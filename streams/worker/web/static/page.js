@@ -1,6 +1,6 @@
 // Asks the worker for news once a second, and says plainly when there is none.
 import { chartsQuery, showCharts, watchCharts } from "./charts.js";
-import { decisionsQuery, showDecisions, watchDecisions } from "./decisions.js";
+import { decisionsQuery, keepingListInPlace, showDecisions, watchDecisions } from "./decisions.js";
 import { byId, clock, number, setText } from "./dom.js";
 import { showBoundary, showDeployments, showFindings, showLimits, showReloads } from "./tables.js";
 
@@ -67,7 +67,7 @@ async function refresh() {
   else {
     // The failure stands if `show` throws, so that a half-drawn page never says that it is live.
     [live, answeredMs, failure] = [answer, Date.now(), "The page cannot show the worker's answer. Reload it."];
-    show(query);
+    keepingListInPlace(() => show(query));
     failure = null;
   }
   showLiveness();
