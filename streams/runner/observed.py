@@ -1,15 +1,12 @@
 """A job consumer that can say how it is doing. Nothing here changes its state."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 
 from streams.kafka import internals
-from streams.kafka.cluster import Cluster
-from streams.runner.consumer import Handler, JobConsumer
-from streams.runner.queues import JobQueue, JobQueues, Load
+from streams.runner.consumer import JobConsumer
 
 
 @dataclass(slots=True)
@@ -20,19 +17,7 @@ class PartitionLoad:
     oldest_wait_s: float = 0.0
 
 
-class _ListedQueues(JobQueues):
-    def all(self) -> Iterable[JobQueue]:
-        return self._queues.values()
-
-
 class ObservedConsumer(JobConsumer):
-    def __init__(
-        self, cluster: Cluster, group: str, session_s: float, capacity: int, handler: Handler, load: Load
-    ) -> None:
-        super().__init__(cluster, group, session_s, capacity, handler, load)
-        self._listed = _ListedQueues(capacity, handler.run, load, lambda: self._tracker.is_confirmed)
-        self._queues = self._listed
-
     def problem(self) -> str | None:
         """Why some partition that this runner should serve is not being served, or None if all are."""
         if not self.settled.is_set():
@@ -52,7 +37,7 @@ class ObservedConsumer(JobConsumer):
             if (tp := TopicPartition(self._topic, partition)) in assigned:
                 end = self._consumer.highwater(tp)
                 loads[partition] = PartitionLoad(None if end is None else max(0, end - position))
-        for queue in self._listed.all():
+        for queue in self._queues.all():
             if load := loads.get(queue.partition):
                 load.running_jobs += len(queue.running)
                 load.waiting_jobs += len(queue.loaded) + len(queue.unloaded)

@@ -8,7 +8,7 @@ import asyncio
 import heapq
 import time
 from array import array
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
@@ -143,6 +143,9 @@ class JobQueues:
             for offset in queue.offsets():
                 lowest[queue.partition] = min(offset, lowest.get(queue.partition, offset))
         return lowest
+
+    def all(self) -> Iterable[JobQueue]:
+        return self._queues.values()
 
     def running(self) -> dict[asyncio.Task[float | None], QueuedJob]:
         return {task: job for queue in self._queues.values() for task, job in queue.running.items()}

@@ -86,6 +86,6 @@ def test_commands_parse_and_links_lead_somewhere(page):
         )
 
 
-@pytest.mark.parametrize("page", ["docs/limits.md", "docs/gateway.md"])
+@pytest.mark.parametrize("page", ["docs/limits.md", "docs/gateway.md", "docs/guards.md"])
 def test_a_whole_policy_in_the_manual_loads(page):
     assert not load_policy(blocks(page, "yaml")[0]).warnings
