@@ -100,7 +100,7 @@ def test_files_as_people_save_them(source, output, encoding, ending):
     ("content", "words"),
     [
         (b"", "It is empty"),
-        (gzip.compress(b"{}"), "gzip"),
+        (gzip.compress(b"{}", mtime=0), "gzip"),
         (b'[\n{"a": 1}\n]', "Line 1 is not one whole JSON"),
     ],
 )
