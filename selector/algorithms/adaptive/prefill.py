@@ -12,6 +12,8 @@ _GUESSED_S_PER_WORK = 0.05
 _QUEUED_RATIO = 1.5
 _MEMORY = 0.99
 _LEAST_CALLS = 5
+# TTFTs that differ by less than a tenth leave nothing worth explaining. A first call that opened a connection would fit.
+_LEAST_VARIANCE = 0.01
 # The fit comes into use, and stays in use, while it leaves at most these shares of the error of a constant TTFT.
 _MOST_UNEXPLAINED = {False: 0.5, True: 0.75}
 # Before any evidence all of the backlog is taken to delay a call. This is the weight of that guess, in calls.
@@ -106,7 +108,8 @@ class Prefill:
         ahead = (b * (ww + guess) - w * (wb - guess)) / determinant
         by_chance = (n - 3) / (n + 3)  # a few calls fit any line
         unexplained = 1 - (own * w + ahead * b) / total
-        self.explains = own > 0 and unexplained <= _MOST_UNEXPLAINED[self.explains] * by_chance
+        matters = self.explains or total >= _LEAST_VARIANCE * n
+        self.explains = matters and own > 0 and unexplained <= _MOST_UNEXPLAINED[self.explains] * by_chance
         if own > 0:
             self.s_per_work, self.share = own, min(1.0, max(0.0, ahead / own))
             self.overhead_s = max(0.001, (c - own * cw - ahead * cb) / cc - STEP_S)

@@ -125,3 +125,13 @@ def test_a_short_prompt_that_all_requests_share_does_not_stop_the_probes():
         driver.now += 1
         driver.end(decision["request_id"], ttft_ms=50)
     assert picks[0] == "dear" and picks[-20:].count("cheap") >= 18
+
+
+def test_a_first_call_that_was_a_little_slower_is_not_taken_for_a_cache_miss():
+    algorithm = ADAPTIVE | {"adaptive": {"ttft_target_ms": 250}}
+    driver = Driver({"cheap": {"price": 1}, "dear": {"price": 2}}, algorithm)
+    for ttft_ms in [25, *[3] * 20]:
+        decision = driver.ask(prompt="Hello")
+        driver.now += 0.05
+        driver.end(decision["request_id"], ttft_ms=ttft_ms)
+        assert decision["model"] == "cheap"
