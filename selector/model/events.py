@@ -124,7 +124,7 @@ _Sizes = Annotated[
     FrozenItems[Tokens], Field(min_length=3, max_length=3, strict=False), AfterValidator(_rising)
 ]
 _Hash = Annotated[
-    Annotated[str, Field(max_length=128)] | Annotated[int, Field(ge=-(2**63), lt=2**64)],
+    Annotated[str, Field(max_length=128)] | Annotated[int, Field(ge=-(2**63), le=2**64 - 1)],
     Field(union_mode="left_to_right"),
 ]
 # Each pair is the length of a prefix, in any one unit, and its hash. Bare hashes stand for blocks of equal length.

@@ -96,10 +96,10 @@ def test_every_upstream_selection_fragment_routes_by_its_own_algorithm(rig, serv
     }
     assert "router_dc" in decisions["hybrid"]["contributions"]["qwen3-8b"]
     assert rig.ask(route="knn", prompt="Bake some bread")["model"] == "qwen3-8b"
-    jobs = len(rig.records("jobs", 8))
+    jobs = len(rig.records("jobs", 9))  # eight jobs, and the admission of the helper's call
     own = rig.ask(route="knn", embedding=encoder.encode([text])[0].tolist())
     assert np.allclose(list(own["scores"].values()), list(decisions["knn"]["scores"].values()))
-    assert len(rig.records("jobs", 8)) == jobs == 8
+    assert len(rig.records("jobs", 9)) == jobs == 9
 
     live = sorted(map(gist, rig.read("decisions", len(routes) + 2)))
     assert replayed(rig, "--prompts")[1] == live
