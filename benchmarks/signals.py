@@ -1,13 +1,8 @@
 """Plain routing through Kafka, while 50 other requests a second need the encoder."""
 
-import json
 import time
-from contextlib import contextmanager, nullcontext
-from itertools import count
-from multiprocessing import get_context
 from random import Random
-
-from confluent_kafka import Producer
+from threading import Thread
 
 from benchmarks import workload
 from benchmarks.kafka import fresh_rig, round_trips_ms
@@ -32,27 +27,29 @@ WORDS = [
 ]
 
 
-def _ask(client, topic, seconds=120):
+SECONDS = 8
+
+
+def _ask(rig):
     """Each prompt is new, so the encoder's cache is of no help."""
-    producer, draw, began_s = Producer(client), Random(0), time.monotonic()
-    for n in count():
+    draw, began_s = Random(0), time.monotonic()
+    for n in range(RATE * SECONDS):
         time.sleep(max(0.0, began_s + n / RATE - time.monotonic()))
-        if n > RATE * seconds:
-            return
-        request = {"request_id": f"learned-{n}", "prompt": " ".join(draw.choices(WORDS, k=40))}
-        producer.produce(topic, json.dumps(request), key=request["request_id"])
-        producer.poll(0)
+        rig.send("requests", {"request_id": f"learned-{n}", "prompt": " ".join(draw.choices(WORDS, k=40))})
 
 
-@contextmanager
-def _asking(rig):
-    (process := get_context("spawn").Process(target=_ask, args=[rig.client, rig.topic("requests")])).start()
-    try:
-        rig.records("decisions", RATE, settle=False)
-        yield
-    finally:
-        process.kill()
-        process.join()
+def _p99_ms(broker, policy, is_busy):
+    with fresh_rig(broker) as rig:
+        rig.configure(policy)
+        rig.start()
+        assert "embedding:billing" in rig.ask(prompt="Hello")["signals"]
+        asker = Thread(target=_ask, args=[rig])
+        p99_ms = round_trips_ms(rig, 1000, SECONDS, meanwhile=asker.start if is_busy else None)[1]
+        if is_busy:
+            asker.join()
+            decisions = rig.read("decisions", (1000 + RATE) * SECONDS + 2)
+            assert sum("embedding:billing" in each.get("signals", ()) for each in decisions) > RATE * SECONDS
+        return p99_ms
 
 
 def signals(broker, runs):
@@ -63,15 +60,9 @@ def signals(broker, runs):
     policy["routing"]["decisions"].append(
         route | {"modelRefs": policy["routing"]["decisions"][0]["modelRefs"][:1]}
     )
-    busy, usual = [], []
-    for _ in range(runs):
-        for figures in (busy, usual):
-            with fresh_rig(broker) as rig:
-                rig.configure(policy)
-                rig.start()
-                assert "embedding:billing" in rig.ask(prompt="Hello")["signals"]
-                with _asking(rig) if figures is busy else nullcontext():
-                    figures.append(round_trips_ms(rig, 1000)[1])
+    busy, usual = zip(
+        *([_p99_ms(broker, policy, each) for each in (True, False)] for _ in range(runs)), strict=True
+    )
     print(
         f"Round trip p99 at 1000/s beside {RATE}/s that are encoded, ms: {spread(busy, 1)}; with none {spread(usual, 1)}"
     )

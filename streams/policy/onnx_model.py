@@ -1,5 +1,6 @@
 """What encoders and classifiers share. Their packages are an extra, imported only when a model is loaded."""
 
+import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,6 +63,8 @@ def _session(model: Path) -> Any:
     options.log_severity_level = 4  # its failures reach us as exceptions
     # Idle threads would otherwise spin, on cores that the worker needs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if (os.cpu_count() or 1) <= 2:
+        options.intra_op_num_threads = 1  # it would otherwise take both cores at once
     return onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
 
 
