@@ -1,5 +1,6 @@
 """The shape of a decision. Absent means unknown or not applicable; nothing is ever null."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Literal, NotRequired, Required
 
@@ -201,6 +202,11 @@ class Refusal(Exception):
         super().__init__(message)
         self.status = status
         self.reason = reason
+
+
+def reported_names(choice: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields by which a `started` or a completion says which choice was called."""
+    return {key: choice.get(key) for key in ("model", "deployment", "reasoning_effort", "lora_name")}
 
 
 def reject(decision: Decision, more: Rejections) -> None:

@@ -107,7 +107,8 @@ _OR_ABSENT = GetPydanticSchema(
 )
 _Object = Annotated[dict[str, Any], _MENDED]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
-Names = Annotated[FrozenItems[Name], Field(max_length=256, strict=False)]
+MAX_NAMES = 256
+Names = Annotated[FrozenItems[Name], Field(max_length=MAX_NAMES, strict=False)]
 Millis = Annotated[float, Field(ge=0, le=30 * _DAY_MS)]
 _TOKEN_RANGE = Field(ge=0, le=10**9)
 if TYPE_CHECKING:

@@ -7,11 +7,10 @@ from math import inf
 from selector.model.events import Completion
 from selector.model.rate_headers import RateHeaders
 from selector.model.specs import Deployment
-from selector.tables.accounts import Account
+from selector.tables.accounts import MINUTE_S, Account
 from selector.tables.health import MAX_COOLDOWN_S
 from selector.tables.leases import Lease
 
-_MINUTE_S = 60.0
 # These leave what a prompt reads from their cache out of their token limits.
 _CACHE_READS_ARE_FREE = ("anthropic", "bedrock", "groq")
 _CACHED_SHARE_STEP = 0.3
@@ -148,7 +147,7 @@ class Headroom:
 
     def _expire(self, now_s: float) -> None:
         minute = self.minute
-        while minute and minute[oldest := next(iter(minute))].newest_s + _MINUTE_S <= now_s:
+        while minute and minute[oldest := next(iter(minute))].newest_s + MINUTE_S <= now_s:
             second = minute.pop(oldest)
             self.requests -= second.requests
             self.tokens -= second.tokens
@@ -158,5 +157,5 @@ class Headroom:
         for second in self.minute.values():
             amount -= getattr(second, unit)
             if amount <= 0:
-                return second.newest_s + _MINUTE_S
+                return second.newest_s + MINUTE_S
         return inf

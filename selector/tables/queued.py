@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 
 from selector.model.bounded import BoundedDict
+from selector.tables.accounts import MINUTE_S
 
 MAX_CLAIMS = 1024
-_MINUTE_S = 60.0
 # The share of each limit that is kept free: always, and in the minute after a direct request.
 _ALWAYS_FREE, _FREE_FOR_DIRECT = 0.03, 0.1
 # A backlog is spread over the minute, or it would leave nothing for the rest of it. This many calls go unpaced.
@@ -39,5 +39,5 @@ class QueuedUse:
 
     def usable(self, limit: int, now_s: float) -> int:
         """The part of a limit that queued work may fill. It is at least 1."""
-        has_direct = now_s < self.direct_s + _MINUTE_S
+        has_direct = now_s < self.direct_s + MINUTE_S
         return max(1, limit - (ceil(_FREE_FOR_DIRECT * limit) if has_direct else int(_ALWAYS_FREE * limit)))

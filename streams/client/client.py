@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 from selector import Completion, Decision, Feedback, Request, Started
 from selector.loopers.result import Result
 from selector.model.bounded import BoundedDict
-from selector.model.decision import Choice
+from selector.model.decision import Choice, reported_names
 from selector.model.events import AnswerOutcome, no_call, report_bytes, request_field, with_defaults
 from selector.model.prefix_hashes import conversation_key
 from streams.client.call import Call
@@ -256,7 +256,7 @@ class Client:
         if "model" not in decision:
             raise ValueError(f"The decision has no model to call: {decision['message']}")
         choice: Choice = decision["fallback_chain"][attempt - 1] if attempt else decision
-        names = {key: choice.get(key) for key in ("model", "deployment", "reasoning_effort", "lora_name")}
+        names = reported_names(choice)
         identity: dict[str, Any] = {"request_id": decision["request_id"], "attempt": attempt, **names}
         if attempt:
             await self._report(Started(**identity), decision)

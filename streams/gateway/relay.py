@@ -10,7 +10,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from selector import Completion, Decision, Started
-from selector.model.decision import Choice
+from selector.model.decision import Choice, reported_names
 from selector.model.failures import THROTTLES, Status, report_fields
 from selector.model.rate_headers import RateHeaders
 from selector.model.tenants import tenant_of
@@ -100,7 +100,7 @@ class Relay:
     async def _attempt(
         self, client: ProviderClient, attempt: int, choice: Choice, http: HttpCall, meter: Meter
     ) -> web.StreamResponse:
-        names = {key: choice.get(key) for key in ("model", "deployment", "reasoning_effort", "lora_name")}
+        names = reported_names(choice)
         identity: dict[str, Any] = {"request_id": self._decision["request_id"], "attempt": attempt, **names}
         if attempt:
             self._report(Started(**identity))

@@ -18,7 +18,7 @@ from selector import Completion, Decision, InvalidEvent, Policy, Request, Starte
 from selector.algorithms.prompt import Prompt
 from selector.model.bounded import BoundedDict
 from selector.model.decision import Choice
-from selector.model.events import REQUESTS, no_call
+from selector.model.events import MAX_NAMES, REQUESTS, no_call
 from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.specs import REPLICA_MARK
 from selector.pipeline.signal_jobs import SignalsWanted
@@ -41,7 +41,6 @@ from streams.wire.job_headers import MAX_JOB_BYTES
 log = logging.getLogger(__name__)
 
 _MAX_RESPONSE_OWNERS = 100_000
-_MAX_EXCLUDED = 256  # as many as a request may name
 _SIGNALS_S = 10.0
 _JOB_START_S = 2.0
 _OUTAGE_RETRY_MS = 10_000
@@ -198,7 +197,7 @@ class Gateway:
         }
         if model in models and replica in (siblings := self.local.deployments_of(model)):
             others = [f"{model}/{name}" for name in siblings if name != replica]
-            asked.fields["exclude"] = [*(models - {model}), *others][:_MAX_EXCLUDED]
+            asked.fields["exclude"] = [*(models - {model}), *others][:MAX_NAMES]
 
     def _keep_owner(self, tenant: str | None, reply_id: str, choice: Choice) -> None:
         self._owners.put((tenant, reply_id[:256]), (choice["model"], choice["deployment"]))

@@ -13,8 +13,8 @@ from pydantic_core import to_json
 from selector import Completion, Decision, Policy, Request, Started
 from selector.loopers.reply import Reply
 from selector.loopers.result import CallReport, Result, add_totals, chat_completion, usage_of
-from selector.model.decision import Choice, Refusal
-from selector.model.events import no_call, time_allowed
+from selector.model.decision import Choice, Refusal, reported_names
+from selector.model.events import MAX_NAMES, no_call, time_allowed
 from selector.model.failures import Status, report_fields
 from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.json_text import read_json
@@ -38,7 +38,6 @@ CALL_TIMEOUT_S = 600.0
 MAX_FAILED_CALLS = 8  # not counting those that a provider throttled
 _MAX_REPLY_BYTES = 32 * 2**20
 _MAX_LISTED_CALLS = 64
-_MAX_EXCLUDED = 256  # as many as a request may name
 _AFTER_THROTTLE_S = 0.1  # for the worker to hear of it
 _ASKED_BYTES_PER_S = 2_000_000  # a long prompt is sent with each question, so it asks less often
 
@@ -137,7 +136,7 @@ class Execution:
             excluded |= dict.fromkeys(without_address)
             excluded |= dict.fromkeys(other_models(route) if self._request.api == EMBEDDINGS.name else ())
         update = {"request_id": f"call-{secrets.token_hex(12)}", "deadline_ms": ANSWER_S * 1000}
-        exclude = tuple(excluded)[:_MAX_EXCLUDED] or None
+        exclude = tuple(excluded)[:MAX_NAMES] or None
         return plain.model_copy(update=update | {"time": None, "reply_to": None, "exclude": exclude})
 
     def _route(self, plain: Request, policy: Policy, name: str, can_wait: bool = False) -> Route:
@@ -167,7 +166,7 @@ class Execution:
             raise
         attempt, may_wait = 0, False
         for choice in (decision, *decision["fallback_chain"]):
-            names = {key: choice.get(key) for key in ("model", "deployment", "reasoning_effort", "lora_name")}
+            names = reported_names(choice)
             identity: dict[str, Any] = {"request_id": plain.request_id, "attempt": attempt, **names}
             if attempt:
                 sizes: dict[str, Any] = {

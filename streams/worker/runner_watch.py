@@ -16,7 +16,7 @@ from streams.worker.state import WorkerState
 
 _RUNNERS_CALL = re.compile(r"call-[0-9a-f]{24}|job-[0-9a-f]{16}\.\d+")
 _TOPICS_S = 5.0
-GROUP_POLL_S = 0.25
+_GROUP_POLL_S = 0.25
 _NO_TOPICS = (
     "The jobs and results topics are missing, have too few partitions, or are not this Kafka user's to use."
 )
@@ -45,13 +45,13 @@ class RunnerWatch:
         state = self._state
         while True:
             await self._look_at_topics(consumer)
-            for _ in range(int(_TOPICS_S / GROUP_POLL_S)):
+            for _ in range(int(_TOPICS_S / _GROUP_POLL_S)):
                 if self._asks_group:
                     await self._look_at_group(admin)
                 problem = _NO_RUNNER if self._is_group_empty else None
                 state.engine.tables.runner_problem = problem if state.can_write_jobs else _NO_TOPICS
                 self.has_looked.set()
-                await asyncio.sleep(GROUP_POLL_S)
+                await asyncio.sleep(_GROUP_POLL_S)
 
     async def _look_at_topics(self, consumer: AIOKafkaConsumer) -> None:
         state, jobs = self._state, self._cluster.topic("jobs")
