@@ -7,7 +7,8 @@ from selector.config.catalog import load_catalog
 from selector.config.load import load_policy
 from selector.engine import Engine
 from selector.model.decision import Decision
-from selector.model.events import Completion, Feedback, InvalidEvent, Request, Started, parse_event
+from selector.model.events import Completion, Feedback, Request, Started
+from selector.model.parsing import InvalidEvent, parse_event
 from selector.model.prefix_hashes import conversation_key, prefix_hashes
 from selector.policy import Policy
 from selector.schema.diagnostics import ConfigError

@@ -8,8 +8,9 @@ from pydantic import ValidationError
 
 from selector.feeds.attempts import Attempts
 from selector.model.error_details import ErrorDetails
-from selector.model.events import Completion, InvalidEvent, describe
+from selector.model.events import Completion
 from selector.model.failures import report_fields
+from selector.model.parsing import InvalidEvent, describe
 from selector.model.specs import Model
 
 # A gateway that asked us can put these in a span's attributes, or in LiteLLM's metadata.

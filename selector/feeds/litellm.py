@@ -5,9 +5,9 @@ from typing import Any
 
 from selector.feeds.base import ForeignCall, check_count, failure, our_keys
 from selector.model.error_details import ErrorDetails, details_of_body
-from selector.model.events import InvalidEvent
 from selector.model.failures import http_error, report_fields
 from selector.model.json_text import read_json
+from selector.model.parsing import InvalidEvent
 from selector.model.rate_headers import about_limits
 
 # The proxy raises these itself, over its caller's key, budget or guardrails, or when it has no deployment left.

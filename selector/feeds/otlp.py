@@ -12,9 +12,9 @@ from selector.feeds.base import ForeignCall, check_count, failure, our_keys
 from selector.feeds.pairing import Pairing, joined
 from selector.model.bounded import BoundedDict
 from selector.model.error_details import ErrorDetails
-from selector.model.events import InvalidEvent
 from selector.model.failures import http_error
 from selector.model.json_text import read_json
+from selector.model.parsing import InvalidEvent
 
 MAX_REMEMBERED_SPANS = 50_000
 _MODEL_OPERATIONS = (None, "chat", "text_completion", "generate_content", "completion", "acompletion")

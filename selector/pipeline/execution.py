@@ -7,7 +7,8 @@ from xxhash import xxh3_64_hexdigest
 
 from selector.model.bodies import API_FORMATS, embedded_text, fields_of_body
 from selector.model.decision import Decision, Refusal
-from selector.model.events import Request, describe, time_allowed, with_defaults
+from selector.model.events import Request, time_allowed, with_defaults
+from selector.model.parsing import describe
 from selector.model.tenants import tenant_of
 from selector.policy import Policy
 

@@ -13,9 +13,9 @@ from selector.model.bodies import embedded_text, fields_of_body
 from selector.model.bounded import BoundedDict
 from selector.model.content import continuation_of, needed_capabilities, request_text
 from selector.model.decision import CODES, Refusal
-from selector.model.events import describe
 from selector.model.jobs import JobOutput
 from selector.model.json_text import has_more_values, read_json
+from selector.model.parsing import describe
 from selector.model.prefix_hashes import conversation_key, prefix_hashes
 from selector.model.prompt_size import part_sizes
 from selector.model.tenants import tenant_of

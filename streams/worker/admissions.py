@@ -8,8 +8,9 @@ from aiokafka import ConsumerRecord
 from selector import InvalidEvent, Request, Started
 from selector.engine import AlreadyAnswered
 from selector.model.decision import Refusal
-from selector.model.events import REPORTS, REQUESTS, parse_event
+from selector.model.events import REPORTS, REQUESTS
 from selector.model.jobs import NeedsJob
+from selector.model.parsing import parse_event
 from selector.pipeline.queueing import must_wait
 from streams.kafka.records import ProducerRecord
 from streams.wire.admissions import Admission, Answer, holds_something

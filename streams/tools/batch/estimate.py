@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from selector import Completion, Decision, Engine, InvalidEvent, Policy, Request
 from selector.model.decision import Refusal
-from selector.model.events import REQUESTS, parse_event
+from selector.model.events import REQUESTS
 from selector.model.jobs import JobOutput, NeedsJob
+from selector.model.parsing import parse_event
 from selector.pipeline.execution import plain_request
 from selector.pipeline.queueing import must_wait
 from selector.pipeline.signal_jobs import SignalsWanted, compute_signals

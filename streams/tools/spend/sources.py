@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from selector import Decision, InvalidEvent, Request, parse_event
 from selector.analysis.spend import SpendReport
-from selector.model.events import Feedback, Name, Time, Tokens, describe
+from selector.model.events import Feedback, Name, Time, Tokens
 from selector.model.json_text import read_json
+from selector.model.parsing import describe
 from streams.kafka.cluster import Cluster
 from streams.tools.traffic.record import Recorder, encode
 from streams.tools.traffic.recording import EventFile, Place

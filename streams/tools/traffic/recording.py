@@ -8,9 +8,10 @@ from typing import IO, Annotated, Any, NamedTuple
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from selector import InvalidEvent, Request, parse_event
-from selector.model.events import MAX_EVENT_BYTES, Envelope, Event, Time
+from selector.model.events import MAX_EVENT_BYTES, Event, Time
 from selector.model.jobs import JobOutput
 from selector.model.json_text import mend_surrogates, read_json
+from selector.model.parsing import Envelope
 from streams.errors import BadInput
 from streams.tools.traffic.table import BadLines
 
