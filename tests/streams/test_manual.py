@@ -12,7 +12,7 @@ import pytest
 
 from harness.builders import ROOT
 from harness.rig import until
-from selector import load_policy
+from selector import Completion, Engine, Request, load_policy
 from streams.cli import cli
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -41,6 +41,19 @@ def test_the_python_examples(rig):
     )
     assert run_example("docs/integrations.md", rig) == run_example("docs/architecture.md", rig) == "small\n"
     until(lambda: worker.status()["reports"] == {"applied": 2})
+
+
+def test_the_request_that_the_concepts_page_follows():
+    request, decision, completion = map(json.loads, blocks("docs/concepts.md", "json"))
+    engine = Engine(load_policy((ROOT / "examples/quickstart.yaml").read_text()))
+    assert engine.route(Request(**request), now=1000.0).items() >= decision.items()
+
+    def small(now):
+        return engine.route(Request(request_id="look", preview=True), now=now)["candidates"]["small"]
+
+    assert small(1001.0)["inflight"] == 1
+    engine.observe(Completion(**completion), now=1002.0)
+    assert small(1003.0).items() >= {"inflight": 0, "ttft_ms": 310}.items()
 
 
 def test_the_examples_of_prefix_caches(capsys):
