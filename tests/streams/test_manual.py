@@ -32,8 +32,12 @@ def run_example(page, rig):
     ).stdout
 
 
+def test_the_readme_shows_the_policy_that_its_command_loads():
+    assert blocks("README.md", "yaml") == [(ROOT / "examples/quickstart.yaml").read_text()]
+
+
 def test_the_python_examples(rig):
-    rig.configure((ROOT / "examples/quickstart.yaml").read_text())
+    rig.configure(blocks("README.md", "yaml")[0])
     worker = rig.start()
     assert (
         json.loads(run_example("README.md", rig)).items()
