@@ -11,7 +11,7 @@ CONNECTION = re.compile(
 _HEALTH = "The selector has cooldowns of its own."
 _CALLER = "The caller makes the call, so it must apply this itself."
 _ACCESS = "Every caller can reach every model; a card's `tenants` can close one."
-_SPEND = "Spend is not limited."
+_SPEND = "Spend is not limited until you give `tenants` a `budget`."
 _CONSEQUENCES = {
     key: consequence
     for keys, consequence in (

@@ -26,6 +26,7 @@ async def examine(
     if policy and call_timeout_s:
         findings += await check_deployments(policy, call_timeout_s)
     else:
-        remedy = "Add --call-deployments, with a policy that loads. Each call costs a few tokens."
+        first_step = "Add" if policy else "Mend the policy, and add"
+        remedy = f"{first_step} --call-deployments. Each call costs a few tokens."
         findings.append(Finding("deployments", "unchecked", "No deployment was called.", remedy))
     return setup, findings
