@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench reference
 
 demo: .venv/.product
 	$(BIN)/selector demo $(ARGS)
@@ -17,6 +17,9 @@ lint: .venv/.tools
 
 bench: .venv/.tools
 	$(BIN)/python -m benchmarks $(ARGS)
+
+reference: .venv/.tools
+	$(BIN)/python -m harness.reference
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

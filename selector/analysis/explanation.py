@@ -4,46 +4,8 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-_REASONS = {
-    "capability": "lacks a capability that was asked for",
-    "capabilities_unknown": "declares no capabilities",
-    "limits_unknown": "declares no token limits",
-    "output_budget_unknown": "the request has no output budget",
-    "context": "its context window is too small",
-    "may_not_fit": "may be too small, and another is more certain to fit",
-    "media_unknown": "is not known to read the request's media, and another is",
-    "output_limit": "cannot write that many tokens",
-    "api_format": "speaks another wire format",
-    "provider": "is at another provider",
-    "region": "is not in a region that is allowed",
-    "tenant": "is closed to this tenant",
-    "data_class": "may not see this class of data",
-    "unpriced": "has no price, and the tenant has a budget",
-    "disabled": "is switched off",
-    "excluded": "the request excludes it",
-    "rate_limited": "is cooling down after a 429",
-    "quota_exhausted": "has used up its quota",
-    "unauthorized": "is cooling down because its key is refused",
-    "model_not_found": "is cooling down because it does not have the model",
-    "unreliable": "has failed many of its recent calls",
-    "refusing": "turns down every call as a bad request, while another serves them",
-    "server_error": "is cooling down after server errors",
-    "timeout": "is cooling down after timeouts",
-    "disconnected": "is cooling down after lost connections",
-    "silent": "has stopped answering",
-    "half_open": "is waiting for its trial call",
-    "max_inflight": "is full",
-    "rpm": "is at its request limit",
-    "tpm": "is at its token limit",
-    "headroom_requests": "reports no requests left",
-    "headroom_tokens": "reports too few tokens left",
-    "slo_ttft": "is over the TTFT ceiling",
-    "slo_tpot": "is over the TPOT ceiling",
-    "slo_cost": "is over the price ceiling",
-    "slo_inflight": "is over the in-flight ceiling",
-    "quality_floor": "does not clear the quality floor",
-    "quality_evidence": "has no quality evidence",
-}
+from selector.analysis.reasons import REFUSALS, REJECTIONS
+
 _COUNTS = {
     "cluster": "the counts of all workers",
     "own_share": "this worker's share, because the others were not heard from",
@@ -63,7 +25,21 @@ def describe(decision: Facts) -> Explanation:
 
 
 def because(reasons: list[str]) -> str:
-    return "; ".join(f"{_REASONS.get(reason, 'does not support it')} ({reason})" for reason in reasons)
+    """A decision from a newer worker can have a code that the table lacks."""
+    return "; ".join(
+        f"{REJECTIONS[code].phrase} ({code})" if code in REJECTIONS else code for code in reasons
+    )
+
+
+def _remedies(decision: Facts) -> Iterator[tuple[str, str]]:
+    if decision["status"] in ("selected", "running") or decision["reason"] not in REFUSALS:
+        return
+    yield "Remedy", REFUSALS[decision["reason"]].remedy
+    if decision["reason"].startswith("tenant_"):
+        return  # what was rejected on the way did not cause it
+    for code in dict.fromkeys(code for codes in decision.get("rejected", {}).values() for code in codes):
+        if code in REJECTIONS:
+            yield "Remedy", f"For {code}: {REJECTIONS[code].remedy}"
 
 
 def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
@@ -115,6 +91,7 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
         )
     for label, reasons in (decision.get("rejected", {}) | decision.get("rejected_deployments", {})).items():
         yield "Rejected", f"{label}: {because(reasons)}."
+    yield from _remedies(decision)
     for stage in decision.get("selection_trace", {}).get("stages", ()):
         removed = [row["candidate"]["model"] for row in stage["candidates"] if "elimination_reason" in row]
         done = (

@@ -1,5 +1,6 @@
 """The `selector` command. Each command imports its machinery when it runs, so that help is quick."""
 
+import io
 import logging
 import sys
 
@@ -55,6 +56,8 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's name may not fit the terminal's encoding
     logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
     logging.getLogger("streams").setLevel(logging.INFO)
     logging.getLogger("streams.worker.transport").setLevel(

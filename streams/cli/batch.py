@@ -33,11 +33,18 @@ def _name(text: str) -> str:
 
 @click.command()
 @click.argument("source", metavar="INPUT", type=options.FILE)
-@click.option("-o", "--output", type=options.FILE, help="The answers. An earlier run's file is continued.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.FILE,
+    help="The file for the answers. If an earlier run wrote it, that run is continued.",
+)
 @option("--config", type=options.FILE, help="The routing policy. With --broker, only --dry-run reads it.")
 @options.catalogs
 @click.option("--dry-run", is_flag=True, help="Print the likely cost and time, and call nothing.")
-@click.option("--tenant", type=_name, metavar="NAME", help="Whose limits and budget the calls count against.")
+@click.option(
+    "--tenant", type=_name, metavar="NAME", help="The tenant whose limits and budget the calls count against."
+)
 @click.option("--route", type=_name, metavar="NAME", help="Use this route, whatever model a line names.")
 @click.option(
     "--model", type=_name, metavar="NAME", help="Use this in place of each line's model, such as auto."
@@ -62,7 +69,11 @@ def _name(text: str) -> str:
     default="passing",
     help="Which of an earlier run's failures to try again: those whose cause may have passed, all or none.",
 )
-@click.option("--redo-changed", is_flag=True, help="Replace the answers of lines that have changed since.")
+@click.option(
+    "--redo-changed",
+    is_flag=True,
+    help="Call again for input lines that have changed since they were answered, and replace their answers.",
+)
 @with_optional_cluster
 def batch(
     cluster: "Cluster | None",
@@ -76,7 +87,7 @@ def batch(
     output: Path | None,
     **others: Any,
 ) -> None:
-    """Make the calls in a file of OpenAI's Batch JSONL, and write their answers in the same format.
+    """Make the calls in INPUT, a file in the JSONL format of OpenAI's Batch API, and write their answers.
 
     Without --broker it runs a broker, a worker and a runner of its own. After an interruption, the same command
     goes on. The exit status is 0 if every line was answered, and 3 if some failed.

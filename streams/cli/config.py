@@ -22,18 +22,20 @@ def config() -> None:
 
 @config.command()
 @click.argument("file", type=options.FILE, default="selector.yaml")
-@click.option("--config", "-o", "named", type=options.FILE, help="Another way to give FILE.")
+@click.option(
+    "--config", "-o", "named", type=options.FILE, help="The policy file, as another way to give FILE."
+)
 def init(file: Path, named: Path | None) -> None:
-    """Write a short policy to start from, to FILE (selector.yaml; - is standard output)."""
+    """Write a small working policy to FILE, for you to edit. - is standard output."""
     _write_new(named or file, (files("streams.cli") / "starter.yaml").read_bytes())
 
 
 @config.command()
 @click.argument("file", type=options.FILE, required=False)
-@options.option("--config", type=options.FILE, help="The same as FILE.")
+@options.option("--config", type=options.FILE, help="The policy file, as another way to give FILE.")
 @options.catalogs
 def validate(file: Path | None, config: Path | None, catalogs: tuple[Path, ...]) -> None:
-    """Check a policy and list its routes. Exits with 2 and lists every fault if it has any."""
+    """Check the policy in FILE and list its routes. If it has faults, list them all and exit with 2."""
     from streams.policy.files import PolicyReader
 
     if (config := file or config) is None:
@@ -101,7 +103,13 @@ def schema() -> None:
 @config.command("import")
 @click.argument("file", type=options.FILE)
 @options.catalogs
-@click.option("--output", "-o", type=options.FILE, default="-", help="A new file to write.")
+@click.option(
+    "--output",
+    "-o",
+    type=options.FILE,
+    default="-",
+    help="The file to write, which must not exist yet. - is standard output.",
+)
 def import_(file: Path, catalogs: tuple[Path, ...], output: Path) -> None:
     """Turn a LiteLLM proxy config FILE into a policy, and name every key that is left out.
 
@@ -123,19 +131,22 @@ def import_(file: Path, catalogs: tuple[Path, ...], output: Path) -> None:
 @config.command()
 @options.config_file
 @click.option("--recipes", type=options.FILE, help="The file that holds the recipe.  [default: the --config]")
-@click.option("--recipe", required=True, metavar="NAME")
+@click.option("--recipe", required=True, metavar="NAME", help="The name of the recipe to give models to.")
 @click.option(
-    "--bindings", type=options.FILE, required=True, help="YAML: each decision's name to a list of models."
+    "--bindings",
+    type=options.FILE,
+    required=True,
+    help="A YAML file that maps the name of each route in the recipe to a list of models.",
 )
 @click.option("--name", required=True, help="The model name by which requests reach the recipe.")
-@click.option("--exclude", multiple=True, metavar="DECISION", help="Leave this decision out.")
+@click.option("--exclude", multiple=True, metavar="DECISION", help="Leave this route of the recipe out.")
 @options.catalogs
 @click.option(
     "--output",
     "-o",
     type=options.FILE,
     required=True,
-    help="A new file. It keeps the secrets of the --config.",
+    help="A new file. It holds any secrets that the --config holds.",
 )
 def bind(
     config: Path,
@@ -147,7 +158,7 @@ def bind(
     catalogs: tuple[Path, ...],
     output: Path,
 ) -> None:
-    """Give a model-free recipe the models of a policy, and an entrypoint."""
+    """Add a recipe, which is a set of routes with no models, to a policy, and give it models."""
     from selector.config.bind import bind_recipe
     from selector.config.embedded import POLICY_KEYS
     from streams.policy.files import PolicyReader, faults_as_bad_input, read_bytes

@@ -16,30 +16,59 @@ _EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
 _MECHANISMS = click.Choice(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], case_sensitive=False)
 _OPTIONS = [
     options.topic_prefix,
-    option("--tls", is_flag=True, help="Use TLS. Any other --tls option implies it."),
-    option("--tls-ca", type=_EXISTING, help="Trust these PEM certificates, not the system's."),
-    option("--tls-cert", type=_EXISTING, help="Our PEM certificate, for mutual TLS."),
-    option("--tls-key", type=_EXISTING, help="Its key. A passphrase goes in SELECTOR_TLS_KEY_PASSWORD."),
-    option("--sasl-mechanism", type=_MECHANISMS, help="Log in with SASL."),
-    option("--sasl-username"),
-    option("--sasl-password-file", type=_EXISTING, help="Or put the password in SELECTOR_SASL_PASSWORD."),
+    option("--tls", is_flag=True, help="Connect to Kafka over TLS. Any other --tls option implies this one."),
     option(
-        "--sasl-token-file", type=_EXISTING, help="OAUTHBEARER: read the token here, for each connection."
+        "--tls-ca", type=_EXISTING, help="Trust the PEM certificates in this file, in place of the system's."
+    ),
+    option(
+        "--tls-cert",
+        type=_EXISTING,
+        help="The PEM certificate that this client shows to Kafka, for mutual TLS.",
+    ),
+    option(
+        "--tls-key",
+        type=_EXISTING,
+        help="The private key of --tls-cert. Its passphrase, if it has one, goes in SELECTOR_TLS_KEY_PASSWORD.",
+    ),
+    option("--sasl-mechanism", type=_MECHANISMS, help="Log in to Kafka with this SASL mechanism."),
+    option("--sasl-username", help="The SASL user name. With --sasl-token-url it is the client id."),
+    option(
+        "--sasl-password-file",
+        type=_EXISTING,
+        help="A file that holds the SASL password. You can set SELECTOR_SASL_PASSWORD instead.",
+    ),
+    option(
+        "--sasl-token-file",
+        type=_EXISTING,
+        help="For OAUTHBEARER, a file that holds the token. It is read again for each connection.",
     ),
     option(
         "--sasl-token-url",
         metavar="URL",
-        help="OAUTHBEARER: get it from OIDC, with the username and password as client credentials.",
+        help="For OAUTHBEARER, an OIDC endpoint that gives tokens. The user name and password are sent as client credentials.",
     ),
-    option("--sasl-token-scope", metavar="SCOPE", help="The scope to ask that URL for."),
-    option("--sasl-token-function", metavar="MODULE:FUNCTION", help="OAUTHBEARER: call this for the token."),
-    option("--sasl-aws-region", metavar="REGION", help="OAUTHBEARER: sign in to Amazon MSK with IAM."),
-    option("--sasl-extension", multiple=True, metavar="KEY=VALUE", help="Send this with the token."),
+    option("--sasl-token-scope", metavar="SCOPE", help="The OAuth scope to request from --sasl-token-url."),
+    option(
+        "--sasl-token-function",
+        metavar="MODULE:FUNCTION",
+        help="For OAUTHBEARER, a Python function that returns the token.",
+    ),
+    option(
+        "--sasl-aws-region",
+        metavar="REGION",
+        help="For OAUTHBEARER, sign in with IAM to Amazon MSK in this region.",
+    ),
+    option(
+        "--sasl-extension",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="For OAUTHBEARER, a SASL extension to send with the token.",
+    ),
     option(
         "--kafka-property",
         multiple=True,
         metavar="KEY=VALUE",
-        help="Set a client property, such as request.timeout.ms=60000.",
+        help="Set a property of the Kafka client, such as request.timeout.ms=60000.",
     ),
 ]
 _TOKEN_SOURCES = ("token_file", "token_url", "token_function", "aws_region")
@@ -48,7 +77,7 @@ partitioner = option(
     "--partitioner",
     type=click.Choice(["crc32", "murmur2"]),
     default="crc32",
-    help="How keys are hashed: crc32 as librdkafka does, or murmur2 as Java does.",
+    help="How a record's key chooses its partition: crc32 as in librdkafka, or murmur2 as in the Java client.",
 )
 
 
@@ -79,7 +108,7 @@ def with_cluster(command: Callable[..., None], required: bool = True) -> Callabl
         type=options.brokers,
         required=required,
         metavar="HOST:PORT",
-        help="Kafka. Put commas between several.",
+        help="The address of a Kafka broker. Put commas between several.",
     )
     return functools.reduce(lambda function, add: add(function), reversed([broker, *_OPTIONS]), wrapper)
 

@@ -6,7 +6,9 @@ from streams.cli import options
 
 
 @click.command()
-@click.option("--seconds", type=options.Number(1, 86_400), default=30, help="How long the traffic runs.")
+@click.option(
+    "--seconds", type=options.Number(1, 86_400), default=30, help="How long the generated traffic runs."
+)
 @click.option(
     "--broker", type=options.brokers, metavar="HOST:PORT", help="Use this Kafka, not the embedded broker."
 )

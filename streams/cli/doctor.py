@@ -23,7 +23,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red", "unchecked": N
     "processes",
     type=click.Choice(["worker", "runner", "gateway"]),
     multiple=True,
-    help="Whose needs to check. Repeat it for several.  [default: those that `selector run` starts]",
+    help="The kind of process to check for. Repeat it for several.  [default: those that `selector run` starts]",
 )
 @click.option("--call-deployments", is_flag=True, help="Make a short, paid call to each deployment.")
 @click.option(
@@ -32,17 +32,44 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red", "unchecked": N
     type=options.Number(0.01, 3600),
     default=30.0,
     metavar="SECONDS",
-    help="For each of those calls.",
+    help="How long each call of --call-deployments may take.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @option("--standalone", is_flag=True, help="Check a gateway that has no Kafka. Give this or --broker.")
 @with_optional_cluster
 @options.group
-@option("--scope", type=click.Choice(["local", "fleet"]), default="local", help="As the worker's.")
-@option("--shadow", type=options.FILE, metavar="OTHER.yaml", help="As the worker's.")
-@option("--otlp-topic", type=options.topic_name, multiple=True, metavar="NAME", help="As the worker's.")
-@option("--litellm-topic", type=options.topic_name, multiple=True, metavar="NAME", help="As the worker's.")
-@option("--reply-topic", type=options.topic_name, metavar="NAME", help="As the gateway's.")
+@option(
+    "--scope",
+    type=click.Choice(["local", "fleet"]),
+    default="local",
+    help="The --scope that you give to `selector run`.",
+)
+@option(
+    "--shadow",
+    type=options.FILE,
+    metavar="OTHER.yaml",
+    help="The --shadow policy that you give to `selector run`.",
+)
+@option(
+    "--otlp-topic",
+    type=options.topic_name,
+    multiple=True,
+    metavar="NAME",
+    help="An --otlp-topic that you give to `selector run`.",
+)
+@option(
+    "--litellm-topic",
+    type=options.topic_name,
+    multiple=True,
+    metavar="NAME",
+    help="A --litellm-topic that you give to `selector run`.",
+)
+@option(
+    "--reply-topic",
+    type=options.topic_name,
+    metavar="NAME",
+    help="The --reply-topic that you give to `selector gateway`.",
+)
 def doctor(
     config: Path,
     catalogs: tuple[Path, ...],

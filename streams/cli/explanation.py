@@ -46,8 +46,12 @@ def print_explanation(decision: Mapping[str, Any]) -> None:
 
 
 def print_result(result: Mapping[str, Any]) -> None:
+    from selector.analysis.reasons import RESULT_ERRORS
+
     cost = f"{result['cost']:.6g} {result['currency']}" if "cost" in result else "unknown"
     click.echo(f"\n{'Result':11}{result['status']} ({result['reason']}). {printable(result['message'])}")
+    if result["status"] == "error" and (known := RESULT_ERRORS.get(result["reason"])) and known.remedy:
+        _print_sentence("Remedy", known.remedy)
     click.echo(f"{'Cost':11}{cost}\n")
     columns = ("role", "model", "status", "duration_ms")
     rows = ([call.get(name, "-") for name in columns] for call in result["calls"])

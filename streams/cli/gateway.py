@@ -23,35 +23,53 @@ def _seconds(name: str, default: float, text: str) -> Callable[[Command], Comman
 @options.config_file
 @options.catalogs
 @option("--standalone", is_flag=True, help="Decide in this process, with no Kafka. Give this or --broker.")
-@option("--http", type=options.address, default="127.0.0.1:4000", metavar="HOST:PORT", help="Where to serve.")
+@option(
+    "--http",
+    type=options.address,
+    default="127.0.0.1:4000",
+    metavar="HOST:PORT",
+    help="Where to serve the APIs, the health probes and the metrics.",
+)
 @with_optional_cluster
 @option(
     "--reply-topic",
     type=options.topic_name,
     metavar="NAME",
-    help="Read answers here, and not among all decisions.",
+    help="Have the workers send this gateway's decisions to this topic, so that it need not read all decisions.",
 )
 @partitioner
-@option("--decision-timeout-ms", type=Number(1, 60_000), default=250, help="How long to wait for a worker.")
+@option(
+    "--decision-timeout-ms",
+    type=Number(1, 60_000),
+    default=250,
+    help="How long to wait for a worker's decision, before the gateway decides by itself.",
+)
 @option(
     "--fallback-share",
     type=Number(0, 1, min_open=True),
     default=0.5,
-    help="The part of each limit and budget that it admits while no worker answers.",
+    help="The share of each limit and budget that this gateway may use while no worker answers.",
 )
 @option(
-    "--allow-anonymous", is_flag=True, help="Serve other hosts, and browsers, though no tenant has a key."
+    "--allow-anonymous",
+    is_flag=True,
+    help="Accept calls from other hosts and from browsers, although no tenant has an API key.",
 )
 @option(
     "--stream-usage", is_flag=True, help="Ask for token counts in every chat stream, so that spend is exact."
 )
 @option("--max-body-mb", type=Number(0.001, 1024), default=32, help="The largest body of a call, in MiB.")
-@option("--max-calls", type=click.IntRange(1, 100_000), default=4096, help="Calls that may be open at once.")
+@option(
+    "--max-calls",
+    type=click.IntRange(1, 100_000),
+    default=4096,
+    help="The most calls that may be open at once. Further ones get a 503.",
+)
 @_seconds(
     "first-token-timeout", 300, "How long a stream may take to begin, before the next fallback is tried."
 )
 @_seconds("reply-timeout", 600, "How long an unstreamed reply, or a looper's result, may take.")
-@_seconds("idle-timeout", 120, "How long a provider or a caller may be silent.")
+@_seconds("idle-timeout", 120, "How long a provider or a caller may be silent before the call is ended.")
 @_seconds("drain-timeout", 300, "How long open calls may go on after SIGTERM.")
 @options.log_format
 @options.seed

@@ -20,21 +20,54 @@ if TYPE_CHECKING:
 @click.argument("request", default="{}")
 @with_cluster
 @partitioner
-@click.option("--route", "route_name", metavar="NAME")
-@click.option("--model", metavar="NAME")
-@click.option("--prompt")
-@click.option("--input-tokens", type=int)
-@click.option("--max-output-tokens", type=int)
+@click.option(
+    "--route",
+    "route_name",
+    metavar="NAME",
+    help="Ask for this route. Without it, the policy's rules choose one.",
+)
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="The request's model: auto, another name that reaches a route, or a model to pin.",
+)
+@click.option("--prompt", help="The text of the request's one user message.")
+@click.option(
+    "--input-tokens",
+    type=int,
+    help="The size of the input in tokens. Without it, the size is estimated from the prompt.",
+)
+@click.option("--max-output-tokens", type=int, help="The most tokens that the reply may have.")
 @click.option(
     "--preview",
     is_flag=True,
     default=None,
-    help="Take no lease. Without it, one stays open until a completion or its expiry.",
+    help="Show the decision and change nothing. Without this flag, the call counts as in flight until it"
+    " is reported or its lease expires.",
 )
-@click.option("--execute", is_flag=True, default=None, help="Have the call made, and print its result too.")
-@click.option("--timeout", type=options.Number(0, min_open=True), default=10.0, metavar="SECONDS")
-@click.option("--result-timeout", type=options.Number(0, min_open=True), default=300.0, metavar="SECONDS")
-@click.option("--words", is_flag=True, help="Tell the decision as `explain` does, not as JSON.")
+@click.option(
+    "--execute",
+    is_flag=True,
+    default=None,
+    help="Have the job runner make the call, and print its result too.",
+)
+@click.option(
+    "--timeout",
+    type=options.Number(0, min_open=True),
+    default=10.0,
+    metavar="SECONDS",
+    help="How long to wait for the decision.",
+)
+@click.option(
+    "--result-timeout",
+    type=options.Number(0, min_open=True),
+    default=300.0,
+    metavar="SECONDS",
+    help="How long to wait for the result of --execute or of a looper.",
+)
+@click.option(
+    "--words", is_flag=True, help="Print the decision in words, as `selector explain` does, in place of JSON."
+)
 def route(
     cluster: "Cluster",
     request: str,
@@ -117,8 +150,10 @@ def route(
 )
 @with_optional_cluster
 @options.since
-@click.option("--json", "as_json", is_flag=True, help="Print the decision itself, and a job's result.")
-@options.option("--config", type=options.FILE, help="The policy, for its prices.")
+@click.option("--json", "as_json", is_flag=True, help="Print the decision, and any job's result, as JSON.")
+@options.option(
+    "--config", type=options.FILE, help="The policy, whose prices are used to show what each attempt cost."
+)
 @options.catalogs
 def explain(
     cluster: "Cluster | None",
@@ -129,7 +164,11 @@ def explain(
     config: Path | None,
     catalogs: tuple[Path, ...],
 ) -> None:
-    """Find a decision and tell it: who was rejected and why, what each factor gave, and how each attempt ended."""
+    """Find the decision for REQUEST_ID and explain it in words.
+
+    It shows which models were rejected and why, how the others scored, and how each attempt ended.
+    For a refusal it also says what to do.
+    """
     from selector.analysis.attempts import attempts_of
     from streams.loop import run_loop
     from streams.policy.files import PolicyReader
@@ -178,7 +217,7 @@ def explain(
 )
 @options.topic_prefix
 def schema(name: str, topic_prefix: str) -> None:
-    """Print an event's JSON Schema, or the AsyncAPI document of the topics."""
+    """Print the JSON Schema of the event NAME, or with asyncapi the AsyncAPI document of the topics."""
     from streams.wire import schemas
 
     click.echo(

@@ -25,19 +25,19 @@ from streams.cli.output import format_logs
     "--http",
     type=options.address,
     metavar="HOST:PORT",
-    help="Where to serve probes and metrics.  [default: nowhere]",
+    help="Where to serve the health probes and the metrics.  [default: nowhere]",
 )
 @options.option(
     "--http-token-file",
     type=options.FILE,
-    help="A token that /metrics then needs. Or set SELECTOR_HTTP_TOKEN.",
+    help="A file that holds a bearer token, which /metrics then requires. You can set SELECTOR_HTTP_TOKEN instead.",
 )
 @options.log_format
 @click.option("--child", "is_child", is_flag=True, hidden=True)
 def jobs(
     config: Path, catalogs: tuple[Path, ...], log_format: str, http_token_file: Path | None, **settings: Any
 ) -> None:
-    """Run only the job runner: calls made for you, loopers, `prompt` helpers and text encoding.
+    """Run only the job runner, which calls models and encodes text for the workers.
 
     `selector run` starts one by itself, unless it is given --no-jobs. Use the workers' policy and --group.
     """

@@ -25,7 +25,10 @@ _COLUMNS = ("time", "time_ms", "input_tokens", "output_tokens", "prefix_key")
 @with_cluster
 @partitioner
 @click.option(
-    "--from-topic", type=options.topic_name, metavar="NAME", help="Send this topic's requests, not a file's."
+    "--from-topic",
+    type=options.topic_name,
+    metavar="NAME",
+    help="Send the requests that this topic holds, in place of a FILE.",
 )
 @options.since
 @options.until
@@ -36,19 +39,34 @@ _COLUMNS = ("time", "time_ms", "input_tokens", "output_tokens", "prefix_key")
     metavar="OURS=THEIRS",
     help=f"Name a trace's column: {', '.join(_COLUMNS)}.",
 )
-@click.option("--speed", type=_POSITIVE, help="A multiple of the source's own pace.  [default: 1]")
-@click.option("--rate", type=_POSITIVE, help="A fixed number of requests a second.")
-@click.option("--flat-out", is_flag=True, help="As fast as the workers answer.")
+@click.option(
+    "--speed",
+    type=_POSITIVE,
+    help="Send this many times as fast as the requests were first made.  [default: 1]",
+)
+@click.option("--rate", type=_POSITIVE, help="Send this many requests a second.")
+@click.option("--flat-out", is_flag=True, help="Send as fast as the workers answer.")
 @click.option("--limit", type=click.IntRange(1), help="Stop after this many requests.")
 @click.option("--route", help="Ask for this route in every request.")
 @click.option(
     "--completions",
     type=click.Choice(["auto", "recorded", "simulated", "none"]),
     default="auto",
-    help="auto: recorded where there is one, else simulated.",
+    help="Which completions to send for the decisions. auto sends the recorded one if there is one, and "
+    "otherwise a simulated one.",
 )
-@click.option("--ttft-ms", type=_POSITIVE, default=300.0, help="The median of simulated completions.")
-@click.option("--tpot-ms", type=_POSITIVE, default=20.0, help="The median of simulated completions.")
+@click.option(
+    "--ttft-ms",
+    type=_POSITIVE,
+    default=300.0,
+    help="The median time to the first token in simulated completions.",
+)
+@click.option(
+    "--tpot-ms",
+    type=_POSITIVE,
+    default=20.0,
+    help="The median time for each further token in simulated completions.",
+)
 @click.option(
     "--wait",
     "wait_s",
@@ -58,11 +76,25 @@ _COLUMNS = ("time", "time_ms", "input_tokens", "output_tokens", "prefix_key")
     help="Give up after this long with no answer.",
 )
 @click.option("--seed", type=options.SEED, metavar="N", default=0, help="Seeds the simulated completions.")
-@click.option("--max-p50-ms", type=options.Number(0), help="Exit with 1 above this.")
-@click.option("--max-p99-ms", type=options.Number(0), help="Exit with 1 above this.")
-@click.option("--max-unanswered", type=int, default=0, help="Exit with 1 above this.")
-@click.option("--max-duplicates", type=int, help="Exit with 1 above this.")
-@click.option("--min-rate", type=options.Number(0), help="Exit with 1 below this.")
+@click.option(
+    "--max-p50-ms",
+    type=options.Number(0),
+    help="Exit with 1 if the median round trip takes longer than this.",
+)
+@click.option(
+    "--max-p99-ms",
+    type=options.Number(0),
+    help="Exit with 1 if the 99th percentile of the round trips is longer than this.",
+)
+@click.option(
+    "--max-unanswered", type=int, default=0, help="Exit with 1 if more requests than this get no decision."
+)
+@click.option("--max-duplicates", type=int, help="Exit with 1 if more duplicate decisions than this arrive.")
+@click.option(
+    "--min-rate",
+    type=options.Number(0),
+    help="Exit with 1 if fewer requests than this are answered each second.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def load(cluster: "Cluster", file: str | None, flat_out: bool, as_json: bool, **given: Any) -> None:
     """Load-test running workers with a recording, a trace FILE (CSV or JSON Lines) or another topic.

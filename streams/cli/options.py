@@ -61,53 +61,77 @@ def moment(text: str) -> float:
 
 
 since = click.option(
-    "--since", type=moment, metavar="TIME", help="An age such as 15m, or RFC 3339.  [default: the beginning]"
+    "--since",
+    type=moment,
+    metavar="TIME",
+    help="Use only events from this time on: an age such as 15m, an RFC 3339 time, or epoch seconds.  [default: the beginning]",
 )
-until = click.option("--until", type=moment, metavar="TIME", help="As --since.  [default: now]")
+until = click.option(
+    "--until",
+    type=moment,
+    metavar="TIME",
+    help="Use only events before this time, which is written like --since.  [default: now]",
+)
 config_file = option("--config", type=FILE, required=True, help="The routing policy, a YAML file.")
 catalogs = option(
     "--catalog",
     "catalogs",
     type=FILE,
     multiple=True,
-    help="vLLM Semantic Router's catalog.yaml, or LiteLLM's price list.",
+    help="A file that fills in the prices, limits and capabilities of models: LiteLLM's price list, or "
+    "vLLM Semantic Router's catalog.yaml.",
 )
-seed = option("--seed", type=SEED, default=0, metavar="N", help="Seeds every random choice.")
+seed = option(
+    "--seed",
+    type=SEED,
+    default=0,
+    metavar="N",
+    help="Seeds every random choice, so that the same events give the same decisions.",
+)
 topic_prefix = option(
-    "--topic-prefix", type=topic_name, default="selector", metavar="NAME", help="Begins every topic's name."
+    "--topic-prefix",
+    type=topic_name,
+    default="selector",
+    metavar="NAME",
+    help="The first part of every topic's name, as in PREFIX.requests.",
 )
 http = option(
     "--http",
     type=address,
     default="127.0.0.1:0",
     metavar="HOST:PORT",
-    help="Where to serve HTTP. Port 0 takes a free one.",
+    help="Where to serve the live page, the health probes and the metrics. Port 0 takes a free port.",
 )
 group = option(
     "--group",
     type=topic_name,
     metavar="NAME",
-    help="The workers' consumer group.  [default: the topic prefix]",
+    help="The Kafka consumer group of the workers.  [default: the topic prefix]",
 )
-log_format = option("--log-format", type=click.Choice(["text", "json"]), default="text")
+log_format = option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Write the log as lines of text, or as one JSON object a line.",
+)
 session_timeout = option(
     "--session-timeout",
     "session_timeout_s",
     type=Number(3, 300),
     default=8.0,
     metavar="SECONDS",
-    help="How long a silent process keeps its partitions.",
+    help="How long Kafka waits for a silent process before it gives that process's partitions to another.",
 )
 max_jobs = option(
     "--max-jobs",
     type=click.IntRange(1, 10_000),
     default=256,
-    help="Loopers and calls made for you that one runner has under way.",
+    help="The most loopers and calls made for you that one job runner works on at once.",
 )
 grace = option(
     "--grace-seconds",
     "grace_s",
     type=Number(0, 3600),
     default=3.0,
-    help="How long a runner that is stopped lets its jobs run on.",
+    help="How long a job runner lets its open calls finish after it is told to stop.",
 )

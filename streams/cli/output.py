@@ -24,18 +24,24 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     from rich.table import Table
     from rich.text import Text
 
+    console = Console(highlight=False, width=table_width())
+
+    def text(value: object) -> Text:
+        """What the output's encoding lacks is escaped before the columns are measured."""
+        return Text(printable(value).encode(console.encoding, "backslashreplace").decode(console.encoding))
+
     table = Table(
         box=box.SIMPLE_HEAD,
-        title=title and Text(printable(title)),
+        title=title and text(title),
         title_justify="left",
         pad_edge=False,
         show_edge=False,
     )
     for name in header:
-        table.add_column(Text(printable(name)), overflow="fold")
+        table.add_column(text(name), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(highlight=False, width=table_width()).print(table, "")
+        table.add_row(*map(text, row))
+    console.print(table, "")
 
 
 def table_width() -> int:

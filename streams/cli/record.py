@@ -16,14 +16,19 @@ if TYPE_CHECKING:
 @click.command()
 @with_cluster
 @click.option(
-    "--output", "-o", type=options.FILE, default="-", help="The file to write; gzipped if it ends in .gz."
+    "--output",
+    "-o",
+    type=options.FILE,
+    default="-",
+    help="The file to write. It is compressed if its name ends in .gz, and - is standard output.",
 )
 @options.since
 @options.until
 @click.option(
     "--prompts",
     is_flag=True,
-    help="Keep messages, prompts and tools. Without it, only what routing takes from them.",
+    help="Keep the messages, prompts and tools. Without this flag, only what routing needs from them is "
+    "kept, such as their size.",
 )
 def record(cluster: "Cluster", output: Path, since: float | None, until: float | None, prompts: bool) -> None:
     """Save requests, completions and decisions as JSON Lines, for replay and load tests."""

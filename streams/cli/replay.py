@@ -25,7 +25,7 @@ from streams.cli.output import print_json, print_table, printable
     "--against", type=options.FILE, metavar="OTHER.yaml", help="Show what this policy would do differently."
 )
 @click.option(
-    "--json", "as_json", is_flag=True, help="With --against: each change and the summary as JSON Lines."
+    "--json", "as_json", is_flag=True, help="With --against, print each change and the summary as JSON Lines."
 )
 def replay(
     file: str, config: Path, catalogs: tuple[Path, ...], seed: int | None, against: Path | None, as_json: bool

@@ -32,7 +32,7 @@ _DIMENSIONS = ("tenant", "model", "deployment", "route", "policy_version", "hour
     type=click.Choice(_DIMENSIONS, case_sensitive=False),
     multiple=True,
     default=["tenant"],
-    help="What each row stands for. It can be repeated.",
+    help="Group the rows by this.",
 )
 @options.since
 @options.until

@@ -21,13 +21,18 @@ from streams.cli.output import format_logs
 @option("--worker-id", help="Names this worker in every decision.  [default: host and process id]")
 @options.group
 @option(
-    "--scope", type=click.Choice(["local", "fleet"]), default="local", help="Whose telemetry a decision uses."
+    "--scope",
+    type=click.Choice(["local", "fleet"]),
+    default="local",
+    help="Whose measurements of latency, load and health a decision uses: this worker's (local), or "
+    "those of all workers (fleet).",
 )
 @options.http
 @option(
     "--http-token-file",
     type=options.FILE,
-    help="A token that all but the probes then need. Or set SELECTOR_HTTP_TOKEN.",
+    help="A file that holds a bearer token, which every HTTP route but the health probes then requires. "
+    "You can set SELECTOR_HTTP_TOKEN instead.",
 )
 @option(
     "--otlp-topic",
@@ -35,7 +40,7 @@ from streams.cli.output import format_logs
     type=options.topic_name,
     multiple=True,
     metavar="NAME",
-    help="Read completions from these spans.",
+    help="Also learn how calls ended from the OpenTelemetry spans on this topic.",
 )
 @option(
     "--litellm-topic",
@@ -43,28 +48,37 @@ from streams.cli.output import format_logs
     type=options.topic_name,
     multiple=True,
     metavar="NAME",
-    help="Or from LiteLLM's logs.",
+    help="Also learn how calls ended from the LiteLLM logging payloads on this topic.",
 )
 @options.log_format
 @option(
     "--reply-topics",
     multiple=True,
     metavar="GLOB",
-    help="Topics that reply_to may name.  [default: PREFIX.replies*]",
+    help="A pattern for the topics that a request may name in reply_to.  [default: PREFIX.replies*]",
 )
-@option("--partitions", type=click.IntRange(1, 10_000), default=4, help="For topics that it creates.")
-@option("--replication", type=click.IntRange(1, 32), help="For topics that it creates.  [default: up to 3]")
+@option(
+    "--partitions",
+    type=click.IntRange(1, 10_000),
+    default=4,
+    help="The number of partitions of the topics that the worker creates.",
+)
+@option(
+    "--replication",
+    type=click.IntRange(1, 32),
+    help="The replication factor of the topics that the worker creates.  [default: up to 3]",
+)
 @option(
     "--retention-hours",
     type=options.Number(0.01, 1e6),
-    help="For topics that it creates.  [default: the broker's]",
+    help="How long the topics that the worker creates keep their records.  [default: the broker's]",
 )
 @option(
     "--checkpoint-seconds",
     "checkpoint_s",
     type=options.Number(0.1, 86_400),
     default=10.0,
-    help="Time between checkpoints.",
+    help="How often the worker saves what it has learnt to Kafka, for use after a restart.",
 )
 @options.session_timeout
 @option("--no-jobs", is_flag=True, help="Start no job runner, because `selector jobs` runs elsewhere.")
@@ -74,7 +88,7 @@ from streams.cli.output import format_logs
     "--shadow",
     type=options.FILE,
     metavar="OTHER.yaml",
-    help="Also route by this policy, to PREFIX.shadow, with no effect.",
+    help="Also decide each request by this policy, and write those decisions to PREFIX.shadow. They do not affect traffic.",
 )
 @options.seed
 def run(
@@ -87,7 +101,10 @@ def run(
     no_jobs: bool,
     **settings: Any,
 ) -> None:
-    """Run a worker. It creates any missing topics, and reloads the policy on SIGHUP or when the file changes."""
+    """Run a worker, which answers each request on Kafka with a decision.
+
+    It creates any missing topics, and reloads the policy on SIGHUP or when the file changes.
+    """
     from streams.policy.files import PolicyReader
     from streams.worker.process import run_until_signal
     from streams.worker.settings import WorkerSettings

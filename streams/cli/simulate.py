@@ -22,7 +22,9 @@ from streams.cli.output import open_output, print_json, print_table
     "--seed", type=options.SEED, metavar="N", default=0, help="The same seed gives the same result."
 )
 @click.option(
-    "--baselines/--no-baselines", default=True, help="Also run other routers, and an all-seeing one."
+    "--baselines/--no-baselines",
+    default=True,
+    help="Also run simple routers for comparison, and an ideal one that knows every queue and incident.",
 )
 @click.option(
     "--report", "-o", type=options.FILE, default="simulation.html", help="Where to write the HTML report."
@@ -37,7 +39,7 @@ def simulate(
     report: Path,
     as_json: bool,
 ) -> None:
-    """Run policies against simulated providers, with queues and incidents, in virtual time."""
+    """Run policies against the simulated providers, queues and incidents of the YAML file SCENARIO."""
     from selector.analysis.simulation.scenario import load_scenario
     from streams.policy.files import PolicyReader, faults_as_bad_input, read_bytes
     from streams.tools.traffic import report as html

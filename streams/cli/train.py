@@ -54,28 +54,39 @@ def _price(text: str) -> tuple[str, tuple[float, float]]:
     "--algorithm",
     type=click.Choice(["auto", *ALGORITHMS], case_sensitive=False),
     default="auto",
-    help="auto tries all four, and keeps the best by cross-validation.",
+    help="The kind of selector to train. auto tries all four, and keeps the best by cross-validation.",
 )
 @click.option(
-    "--output", "-o", type=options.FILE, default="selector.json", help="Where to write the artifact."
+    "--output",
+    "-o",
+    type=options.FILE,
+    default="selector.json",
+    help="Where to write the trained selector, which a policy names in pretrained_path.",
 )
 @click.option(
-    "--plot", type=options.FILE, help="A .png, .svg or .pdf file.  [default: the artifact's name, as .png]"
+    "--plot",
+    type=options.FILE,
+    help="Where to draw quality against cost, as a .png, .svg or .pdf file.  [default: the name of --output, as .png]",
 )
 @click.option(
     "--encoder",
     metavar="NAME",
-    help="A hub name or a folder.  [default: the rows' embeddings, or else Xenova/all-MiniLM-L6-v2]",
+    help="The model that turns prompts into embeddings, as a Hugging Face name or a folder.  [default: "
+    "the rows' embeddings, or else Xenova/all-MiniLM-L6-v2]",
 )
 @click.option(
-    "--model", "models", multiple=True, metavar="NAME", help="Use only this model's scores. Repeat it."
+    "--model",
+    "models",
+    multiple=True,
+    metavar="NAME",
+    help="Use only the scores of the models that are named with this option.",
 )
 @click.option(
     "--max-score",
     type=options.Number(0, 1e9, min_open=True),
     default=1,
     metavar="N",
-    help="The top of the scores' scale.",
+    help="The highest possible score in the files.",
 )
 @click.option("--config", type=options.FILE, help="A policy to take the models' names and prices from.")
 @options.catalogs
@@ -85,7 +96,7 @@ def _price(text: str) -> tuple[str, tuple[float, float]]:
     type=_price,
     multiple=True,
     metavar="MODEL=RATE",
-    help="Per million tokens, or INPUT/OUTPUT for two rates. Overrides the policy's. Repeat it.",
+    help="A model's price per million tokens, or INPUT/OUTPUT for two rates. It overrides the policy's price.",
 )
 @click.option(
     "--output-tokens",
@@ -98,7 +109,7 @@ def _price(text: str) -> tuple[str, tuple[float, float]]:
     "--cost-weight",
     type=options.Number(0, 1000),
     metavar="W",
-    help="The score that the dearest model must gain over a free one.  [default: 0]",
+    help="How much better the most expensive model must score than a free one in order to be chosen.  [default: 0]",
 )
 @click.option(
     "--match-best", is_flag=True, help="Find the cheapest cost weight that matches the best single model."
@@ -114,7 +125,7 @@ def _price(text: str) -> tuple[str, tuple[float, float]]:
     "tests",
     multiple=True,
     metavar="FILE",
-    help="Outcomes to report on, in place of a held-out share.",
+    help="A file of outcomes to measure the selector on, in place of a held-out share of the training rows.",
 )
 @click.option(
     "--test-share",

@@ -1,0 +1,4 @@
+from harness.reference import FOLDER, PAGES
+
+for name, page in PAGES.items():
+    (FOLDER / name).write_text(page(), encoding="utf-8")
