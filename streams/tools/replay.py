@@ -25,6 +25,10 @@ _NO_EMBEDDINGS = (
 )
 _CAVEATS = {
     "lacking": "{:,} decisions may be wrong: they needed a prompt or signals that this recording lacks. Record with --prompts.",
+    "withheld": (
+        "{:,} requests needed a prompt that was never in Kafka, because a gateway or another caller kept it."
+        " Recording with --prompts cannot help there. Replay a file of sample prompts instead."
+    ),
     "foreign_signals": "{:,} requests carry the signals of another policy than --config, whose rules may have been different.",
     "fleet": "{:,} requests were decided in fleet scope. Replay gives each worker only its own knowledge.",
     "differs": (
@@ -48,7 +52,7 @@ class Replay:
     ) -> None:
         self._events, self._policy, self._other, self._resources = events, policy, other, resources
         self._workers = ReplayedWorkers(policy, seed, other)
-        self._lacks_prompts = events.header is not None and not events.header.prompts
+        self._was_recorded_with_prompts = events.header is not None and events.header.prompts
         self._caveats: Counter[str] = Counter()
 
     def caveats(self) -> list[str]:
@@ -67,11 +71,13 @@ class Replay:
                 continue
             if shadow.engine.was_answered(request.request_id, engine.tables.now_s):
                 continue  # a repeat is no new call
-            if self._lacks_prompts:
+            if lacks_prompt := self._lacks_prompt(request):
                 request = translated(request, self._policy, self._other)
             after = self._finish(partial(shadow.route, request, before), self._other, request, entry.place)
-            if self._lacks_prompts and (needed := lacking(before, entry.live) + lacking(after, entry.live)):
+            if lacks_prompt and (needed := lacking(before, entry.live) + lacking(after, entry.live)):
                 comparison.add_unjudged(needed)
+                if self._was_recorded_with_prompts and not lacking(before, entry.live):
+                    self._caveats["withheld"] += 1  # `_check` has counted the others
             elif change := comparison.add(before, after):
                 yield change
         yield comparison.summary() | {"caveats": self.caveats()}
@@ -104,14 +110,20 @@ class Replay:
             self._check(decision, event, entry.live)
             yield worker, entry, decision
 
+    def _lacks_prompt(self, request: Request) -> bool:
+        """Whether a prompt was read live that is not in the recording. A gateway sends only what it took from one."""
+        if self._was_recorded_with_prompts:
+            return request.input_estimate is not None and request_text(request) is None
+        return self._events.header is not None
+
     def _check(self, decision: Decision, request: Request, live: dict[str, Any] | None) -> None:
-        if self._lacks_prompts and lacking(decision, live):
-            self._caveats["lacking"] += 1
+        if self._lacks_prompt(request) and lacking(decision, live):
+            self._caveats["withheld" if self._was_recorded_with_prompts else "lacking"] += 1
         elif live is None:
             return
         elif live["policy_version"] != self._policy.version:
             has_signals = any(key.partition(":")[0] in READ_CONTENT for key in request.signals or ())
-            self._caveats["foreign_signals"] += self._lacks_prompts and has_signals
+            self._caveats["foreign_signals"] += self._lacks_prompt(request) and has_signals
         elif live["telemetry"].get("scope") == "fleet":
             self._caveats["fleet"] += 1
         else:

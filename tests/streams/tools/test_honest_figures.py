@@ -62,6 +62,12 @@ def test_a_comparison_judges_only_what_its_recording_can_show(rig, real_kafka):
     alone = selector("replay", rig.folder / "bare", "--config", saved(rig.folder, "other.yaml", added))
     assert "12 requests carry the signals of another policy" in alone.stderr
 
+    # As a gateway asks: it keeps the prompt, and sends its size and what the live rules made of it.
+    rig.ask(input_estimate={"prompt": [1, 2, 3]}, signals={"keyword:code": False})
+    selector("record", *rig.flags, "-o", rig.folder / "gateway", "--prompts", check=True)
+    assert counts("gateway", added) == (4, 13, 1)
+    assert "1 requests needed a prompt that was never in Kafka" in against("gateway", added).stderr
+
 
 def test_three_workers_replay_to_their_own_decisions_also_after_one_has_left(rig, real_kafka):
     rig.configure(
