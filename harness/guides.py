@@ -72,10 +72,13 @@ def steps_of(page):
 
 
 def matches(shown, printed):
-    """Blanks at the end of a line, and blank lines at the end, cannot be seen in a page and do not count."""
+    """Blanks at the end of a line, and blank lines at the end, cannot be seen in a page and do not count.
+
+    Nor do those before a line's first number, since `uniq -c` pads its counts differently on macOS.
+    """
 
     def lines(text):
-        return [line.rstrip() for line in text.rstrip().splitlines()]
+        return [re.sub(r"^ +(?=\d)", "", line.rstrip()) for line in text.rstrip().splitlines()]
 
     pattern = "".join(
         r"(?:.*\n)*" if line == "…" else ".+".join(map(re.escape, line.split("…"))) + "\n"
