@@ -1,16 +1,24 @@
 """The reference pages say what the code says, and leave nothing out."""
 
+import importlib
+import pkgutil
 import re
+from typing import Literal
 
 import click
 import pytest
 
+import selector
 from harness.builders import ROOT, Driver
-from harness.reference import FOLDER, PAGES, commands
+from harness.reference import FOLDER, PAGES, commands, configuration
 from harness.reference.codes import codes, codes_in
+from harness.reference.fields import fields_of, type_in_words
 from harness.reference.markdown import Undescribed
+from selector import load_policy
 from selector.analysis.explanation import because, describe
 from selector.analysis.reasons import GROUPS, REFUSALS, REJECTIONS
+from selector.schema.section import Count, Fraction, Label, Section
+from selector.signals.base import Block
 from streams.cli.explanation import print_result
 
 
@@ -78,3 +86,59 @@ def test_an_option_or_argument_without_a_description_fails(monkeypatch, paramete
     monkeypatch.setitem(commands.cli.commands, "new", click.Command("new", params=[parameter], help="Do it."))
     with pytest.raises(Undescribed, match="selector new"):
         commands.page()
+
+
+def test_every_block_of_settings_is_on_the_page():
+    """Some blocks are typed apart from the document, so walking the document alone would miss a new one."""
+    modules = [
+        importlib.import_module(each.name) for each in pkgutil.walk_packages(selector.__path__, "selector.")
+    ]
+    blocks = {
+        kind
+        for module in modules
+        for kind in vars(module).values()
+        if isinstance(kind, type) and issubclass(kind, Section | Block)
+    }
+    described = {
+        base for walk in configuration.walks() for kind in walk.seen if kind for base in kind.__mro__
+    }
+    assert not blocks - described
+
+
+class Described(Section):
+    slots: Count = 4
+    """How many calls are served at once."""
+
+
+class HalfDescribed(Described):
+    share: Fraction = 0.5
+
+
+def test_a_key_takes_the_docstring_under_it_and_fails_without_one():
+    assert [(key.name, key.default, key.text) for key in fields_of(HalfDescribed)] == [
+        ("slots", 4, "How many calls are served at once."),
+        ("share", 0.5, None),
+    ]
+    with pytest.raises(Undescribed, match=r"block\.share"):
+        configuration.Walk().add(HalfDescribed, "block", "")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "words"),
+    [
+        (Fraction | None, "number from 0 to 1"),
+        (Count, "whole number from 1 up"),
+        (list[Label], "list of names"),
+        (dict[str, float], "map of numbers"),
+        (Literal["a", "b", "c"], "`a`, `b` or `c`"),
+    ],
+)
+def test_types_in_words(annotation, words):
+    assert type_in_words(annotation) == words
+
+
+def test_the_example_of_a_path_is_a_policy():
+    example = re.findall(
+        r"```yaml\n(.*?)```", (FOLDER / "configuration.md").read_text(encoding="utf-8"), re.DOTALL
+    )[0]
+    assert load_policy(example).models["small"].deployment("frankfurt").rpm == 600

@@ -12,10 +12,11 @@ from streams.cli.connection import with_cluster
 from streams.errors import BadInput, Failure
 
 _INTRODUCTION = """
-Everything is done through one program, `selector`. `selector COMMAND --help` prints what this page says of that command,
-and `selector --version` prints the version. [Concepts](../concepts.md) defines the terms.
+Everything is done through one program, `selector`. `selector COMMAND --help` prints what this page says of that
+command, and `selector --version` prints the version. [Concepts](../concepts.md) defines the terms.
 
-Many options can also be set by an environment variable, and the option wins if both are given. These two lines do the same:
+Many options can also be set by an environment variable, and the option wins if both are given. These two lines do the
+same:
 
 ```sh
 selector run --config examples/quickstart.yaml --broker 127.0.0.1:9092

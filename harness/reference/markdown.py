@@ -1,6 +1,5 @@
 """The pieces that every page is built from."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 
@@ -25,9 +24,13 @@ def listed(words: Iterable[str], last: str = "or") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def anchor(title: str) -> str:
+    return title.lower().replace(" ", "-")
+
+
 def link(title: str) -> str:
     """To a heading of the same page."""
-    return f"[{title}](#{re.sub(r'[^a-z0-9_ -]', '', title.lower()).replace(' ', '-')})"
+    return f"[{title}](#{anchor(title)})"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

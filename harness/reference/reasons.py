@@ -6,16 +6,17 @@ from harness.reference.markdown import code, document, link, sentences, table
 from selector.analysis.reasons import GROUPS
 
 _INTRODUCTION = """
-A *reason* is a short code that says why something happened. Programs can rely on the code, while the `message` beside it
-is written for people and may change. This decision refuses a request because its only candidate is in the wrong region:
+A *reason* is a short code that says why something happened. Programs can rely on the code, while the `message` beside
+it is written for people and may change. This decision refuses a request because its only candidate is in the wrong
+region:
 
 ```json
 {"status": "unavailable", "reason": "no_eligible_candidates", "rejected": {"small": ["region"]}}
 ```
 
 `selector explain REQUEST_ID` tells a decision in words, and gives the remedy for a refusal. [Concepts](../concepts.md)
-defines the terms on this page. A code with no remedy needs no action. Some codes appear in several tables, so look in the
-table for the place where you saw the code.
+defines the terms on this page. A code with no remedy needs no action. Some codes appear in several tables, so look in
+the table for the place where you saw the code.
 """
 
 

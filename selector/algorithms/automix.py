@@ -16,9 +16,13 @@ _PASS_BONUS = 1.1
 class AutomixSettings(Section):
     unused_keys = "max_escalations use_logprob_verification"
     verification_threshold: Fraction = 0.7
+    """A model is trusted, and gains a tenth in value, while its pass rate from feedback is at least this."""
     cost_aware_routing: bool = True
+    """With `false`, price is left out of a model's value."""
     cost_quality_tradeoff: Fraction = 0.3
+    """How much the input price counts against quality."""
     discount_factor: Fraction = 0.95
+    """How much credit a model that is not trusted gets for a larger model that could follow it."""
 
 
 class Automix(BaseRanker[AutomixSettings]):

@@ -20,8 +20,11 @@ _MIN_SIMILARITY = 0.3
 class GmtRouterSettings(Section):
     unused_keys = "storage_path"  # the checkpoints hold it
     enable_personalization: bool = True
+    """With `false`, the model with the best quality evidence always wins."""
     min_interactions_for_personalization: Count = 3
+    """A user's own ratings count once the user has given this many."""
     max_interactions_per_user: Annotated[int, Field(ge=1, le=MAX_RATINGS_PER_USER)] = 100
+    """How many of each user's latest ratings are used."""
 
 
 class GmtRouter(BaseRanker[GmtRouterSettings]):

@@ -22,9 +22,13 @@ _WIDE_QUALITY_GAP = 0.25  # of the evidence's scale
 class RouterDcSettings(Section):
     unused_keys = "dimension_size use_query_contrastive use_model_contrastive"
     temperature: Annotated[float, Field(ge=1e-4, le=1e4)] = 0.07
+    """A cosine is divided by this before it is turned into a similarity from 0 to 1."""
     min_similarity: Fraction = 0.3
+    """If no description is at least this similar to the prompt, the first candidate is taken."""
     use_capabilities: bool = True
+    """Whether a card's capabilities are added to its description."""
     require_descriptions: bool = False
+    """With `true`, a candidate whose card has no description is a fault. Otherwise it ranks last."""
 
 
 class RouterDc(BaseRanker[RouterDcSettings]):

@@ -18,32 +18,52 @@ _CAUTION = {"decision": (0.04, 0.0), "tier": (0.06, 0.03), "global": (0.10, 0.08
 class Tuning(Section):
     unhonoured_keys = "progress_gate"
     idle_timeout_seconds: NonNegative = 300.0
+    """A session that has been idle for longer than this may move freely. With 0, idleness never frees it."""
     min_turns_before_switch: Annotated[int, Field(ge=0)] = 1
+    """A session stays with its model for at least this many turns."""
     switch_margin: NonNegative = 0.05
+    """This is added to the lead in score that another model needs in order to take a session over."""
     stability_weight: NonNegative = 1.0
+    """Scales how much a long, cached history and earlier switches count against a switch."""
 
 
 class GlobalProtection(Section):
     unused_keys = "identity"
     enabled: bool = True
+    """With `false`, session protection stays off although `learning.enabled` is true."""
     scope: Literal["conversation", "session"] = "conversation"
+    """With `conversation`, each `conversation_id` of a session is protected separately, and may move for a
+    clear lead. With `session`, the whole session keeps its model."""
     tuning: Tuning = Tuning()
+    """When a conversation may move to another model."""
 
 
 class GlobalAdaptation(Section):
     is_open = True
     enabled: bool = True
+    """Whether adaptation is on. Turn it on only if callers send outcomes as feedback, or traffic is spread
+    over all of a route's models."""
     mode: Mode = "apply"
+    """`apply` lets adaptation overrule the algorithm. `observe` only reports what it would choose, and
+    `bypass` turns it off."""
     strategy: Literal["routing_sampling"] = "routing_sampling"
+    """The method of adaptation. There is only one."""
     candidate_set: CandidateSet = "decision"
+    """Sets how much price counts (0.04, 0.06 or 0.10) and the lead that another model needs (0, 0.03 or
+    0.08). It never adds models to a route."""
 
 
 class Learning(Section):
     unhonoured_keys = "state_store"
     enabled: bool = False
+    """Turns on session protection, and also adaptation if that block is written."""
     protection: GlobalProtection = GlobalProtection()
+    """Session protection keeps a conversation with the model that has served it, unless another is clearly
+    better."""
     # Off unless the block is written, since `enabled` alone has always meant session protection alone.
     adaptation: Annotated[GlobalAdaptation | None, OPTIONAL_PART] = None
+    """Adaptation learns from callers' feedback which of a route's models suits it, and may overrule the
+    algorithm."""
 
     @model_validator(mode="after")
     def _drop_idle_adaptation(self) -> "Learning":
@@ -56,19 +76,28 @@ class Learning(Section):
 class RouteAdaptation(Section):
     is_open = True
     mode: Mode | None = None
+    """The mode of adaptation on this route. It is never more active than the route's `adaptations.mode`."""
     candidate_set: CandidateSet | None = None
+    """Replaces the global `candidate_set` on this route."""
 
 
 class RouteProtection(Section):
     mode: Mode | None = None
+    """The mode of session protection on this route."""
     switch_margin: NonNegative | None = None
+    """Replaces the global `switch_margin` on this route."""
     stability_weight: NonNegative | None = None
+    """Replaces the global `stability_weight` on this route."""
 
 
 class Adaptations(Section):
     mode: Mode = "apply"
+    """`apply` lets protection and adaptation change this route's choice. `observe` only reports what they
+    would do, and `bypass` turns both off."""
     adaptation: Annotated[RouteAdaptation | None, OPTIONAL_PART] = None
+    """This route's own settings for adaptation."""
     protection: RouteProtection = RouteProtection()
+    """This route's own settings for session protection."""
 
 
 def compile_adaptation(

@@ -32,7 +32,9 @@ TokenCount = Annotated[NonNegative, BeforeValidator(_with_suffix, json_schema_in
 
 class Context(Signal):
     min_tokens: TokenCount | None = None
+    """The signal matches only if the input has at least this many tokens. You can write `8K` or `1M`."""
     max_tokens: TokenCount | None = None
+    """The signal matches only if the input has at most this many tokens."""
 
     def detector(self) -> Detector:
         low, high = self.min_tokens or 0, inf if self.max_tokens is None else self.max_tokens
@@ -45,13 +47,18 @@ class Context(Signal):
 
 class TextPredicate(Section):
     equals: str | None = None
+    """The value must be this text."""
     among: list[str] | None = Field(None, alias="in")
+    """The value must be one of these texts."""
     exists: bool | None = None
+    """With `true` the key must be present, and with `false` it must be absent."""
 
 
 class Metadata(Signal):
     key: Label
+    """The key in the request's `metadata` that is tested."""
     predicate: TextPredicate
+    """The test. Give exactly one of its keys."""
 
     def detector(self) -> Detector:
         test = self.predicate
@@ -99,17 +106,25 @@ _COUNTS: dict[str, Callable[[Request, str | None], int]] = {
 
 class ConversationSource(Section):
     type: Label
+    """What is counted: `message`, `tool_definition`, `assistant_tool_call`, `assistant_tool_cycle`,
+    `active_tool_loop`, `image_content`, `tool_choice_required` or `tool_choice_none`. The type
+    `flow_tool_state` is accepted, and always counts 0."""
     role: Label | None = None
+    """For `message`, only messages with this role are counted."""
 
 
 class ConversationFeature(Section):
     type: Literal["exists", "count"]
+    """`exists` matches if there is at least one. `count` gives their number to the predicate."""
     source: ConversationSource
+    """What is looked for."""
 
 
 class Conversation(Signal):
     feature: ConversationFeature
+    """What is measured in the conversation."""
     predicate: Bounds | None = None
+    """The bounds that a count must lie within. Without them, any count matches."""
 
     def detector(self) -> Detector:
         source, counts = self.feature.source, self.feature.type == "count"
@@ -129,12 +144,16 @@ class Conversation(Signal):
 
 class Subject(Section):
     kind: Literal["User", "Group"]
+    """`User` is compared with the request's `user_id`, and `Group` with its `user_groups`."""
     name: Label
+    """The user's id or the group's name."""
 
 
 class RoleBinding(Signal):
     role: Label
+    """The role that the subjects get. A rule tests it as `{type: authz, name: ROLE}`."""
     subjects: list[Subject]
+    """The users and groups that have the role."""
 
     def detector(self) -> Detector:
         users, groups = (
@@ -150,6 +169,7 @@ class RoleBinding(Signal):
 
 class InputModality(Signal):
     modality: Literal["text", "image", "audio", "video"]
+    """The signal matches if the request holds this kind of input."""
 
     def detector(self) -> Detector:
         wanted = "vision" if self.modality == "image" else self.modality

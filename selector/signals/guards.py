@@ -12,17 +12,28 @@ from selector.signals.schema import Rule
 
 class Requirement(Section):
     data_class: Annotated[Label, lower] | None = None
+    """The model and its deployment must allow this class of data. One that lists no `data_classes` allows
+    every class."""
     region: Annotated[Label, lower] | None = None
+    """The deployment must declare this region."""
     provider: Annotated[Label, lower] | None = None
+    """The deployment must be at this provider."""
 
 
 class GuardEntry(Section):
     unused_keys = "description"
     name: Label | None = None
+    """The guard's name in decisions. Without this key, it is named after its signal."""
     when: Rule
+    """The rule that makes the guard apply. It tests the signals of the top-level `routing`, on the whole
+    conversation."""
     require: Requirement = Requirement()
+    """Where a request that matches may go. Give this or `refuse`."""
     refuse: bool = False
+    """With `true`, a request that matches is refused."""
     on_unknown: Literal["match", "no_match"] = "match"
+    """What happens when the rule cannot be settled. With `match` the guard applies, and with `no_match` the
+    request passes."""
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:

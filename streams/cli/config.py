@@ -26,7 +26,7 @@ def config() -> None:
     "--config", "-o", "named", type=options.FILE, help="The policy file, as another way to give FILE."
 )
 def init(file: Path, named: Path | None) -> None:
-    """Write a small working policy to FILE, for you to edit. - is standard output."""
+    """Write a small working policy to FILE, for you to edit. The name - means standard output."""
     _write_new(named or file, (files("streams.cli") / "starter.yaml").read_bytes())
 
 
@@ -108,7 +108,7 @@ def schema() -> None:
     "-o",
     type=options.FILE,
     default="-",
-    help="The file to write, which must not exist yet. - is standard output.",
+    help="The file to write, which must not exist yet. The name - means standard output.",
 )
 def import_(file: Path, catalogs: tuple[Path, ...], output: Path) -> None:
     """Turn a LiteLLM proxy config FILE into a policy, and name every key that is left out.

@@ -25,25 +25,44 @@ class GatewayMetrics(Collector):
             return Gauge(f"selector_gateway_{name}", text, registry=self.registry)
 
         self.calls = cache(
-            counter("calls", "Callers' calls, by how they were answered.", "api", "code").labels
+            counter(
+                "calls",
+                "The calls that callers have made to the gateway, by how they were answered.",
+                "api",
+                "code",
+            ).labels
         )
         self._attempts = cache(
-            counter("attempts", "Calls to providers.", "model", "deployment", "status").labels
+            counter(
+                "attempts",
+                "The calls that the gateway has made to providers, including fallbacks.",
+                "model",
+                "deployment",
+                "status",
+            ).labels
         )
-        decisions = counter("decisions", "Decisions, by who made them.", "decided_by")
+        decisions = counter(
+            "decisions", "The decisions that the gateway has used, by who made them.", "decided_by"
+        )
         self.decisions = {name: decisions.labels(name) for name in ("worker", "gateway")}
-        self.open_calls = gauge("open_calls", "Callers' calls that are under way.")
-        self.reload_failed = gauge("policy_reload_failed", "1 while the policy file cannot be used.")
+        self.open_calls = gauge("open_calls", "The calls from callers that are under way.")
+        self.reload_failed = gauge(
+            "policy_reload_failed",
+            "It is 1 while the policy file cannot be used, so that the last good policy stays in force.",
+        )
         if workers is not None:
-            gauge("partitions_answering", "Those whose worker answers.").set_function(
-                lambda: len(workers.answering)
-            )
-            gauge("reports_waiting", "Those that Kafka has not taken yet.").set_function(
-                lambda: len(workers.reports)
-            )
-            gauge("reports_dropped", "Those that found the buffer full.").set_function(
-                lambda: workers.reports.dropped
-            )
+            gauge(
+                "partitions_answering",
+                "The number of partitions whose worker answers. It is absent with --standalone.",
+            ).set_function(lambda: len(workers.answering))
+            gauge(
+                "reports_waiting",
+                "The reports of calls that Kafka has not taken yet. It is absent with --standalone.",
+            ).set_function(lambda: len(workers.reports))
+            gauge(
+                "reports_dropped",
+                "The reports of calls that were dropped because too many were waiting. It is absent with --standalone.",
+            ).set_function(lambda: workers.reports.dropped)
 
     def collect(self) -> Iterable[Metric]:
         return self._times.families("selector_gateway_")

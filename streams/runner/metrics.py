@@ -36,7 +36,7 @@ class RunnerMetrics(Collector):
         self._results[orjson.loads(value)["status"]] += 1
 
     def collect(self) -> Iterable[Metric]:
-        yield counter("runner_results", "Results written.", "status", self._results)
+        yield counter("runner_results", "The results that the runner has written.", "status", self._results)
         for name, text, labels, values in self._gauges():
             yield gauge(f"runner_{name}", text, labels, values)
 
@@ -46,25 +46,50 @@ class RunnerMetrics(Collector):
             for kind, consumer in self.consumers.items()
             for partition, load in consumer.loads().items()
         }
-        yield "ready", "1 while the runner serves its partitions.", "", {(): self.problem() is None}
-        yield "policy_info", "The policy in force.", "version", {self._policies.policy.version: 1}
+        yield "ready", "It is 1 while the runner serves its partitions.", "", {(): self.problem() is None}
+        yield (
+            "policy_info",
+            "It is always 1, and its label names the policy in force.",
+            "version",
+            {self._policies.policy.version: 1},
+        )
         failed = self._policies.reload_error is not None
-        yield "policy_reload_failed", "1 while the policy file cannot be used.", "", {(): failed}
-        yield "max_jobs", "The most result jobs that may be under way.", "", {(): self._max_jobs}
+        yield (
+            "policy_reload_failed",
+            "It is 1 while the policy file cannot be used, so that the last good policy stays in force.",
+            "",
+            {(): failed},
+        )
+        yield (
+            "max_jobs",
+            "The most jobs with a result that may be under way at once, as --max-jobs sets it.",
+            "",
+            {(): self._max_jobs},
+        )
         running = {key: load.running_jobs for key, load in loads.items()}
-        yield "jobs_running", "Jobs under way.", "kind partition", running
+        yield "jobs_running", "The jobs that are under way.", "kind partition", running
         waiting = {key: load.waiting_jobs for key, load in loads.items()}
         yield (
             "jobs_waiting",
-            "Jobs that were read, and wait for a place or a limit.",
+            "The jobs that were read, and that wait for a free place or for room under a limit.",
             "kind partition",
             waiting,
         )
         oldest = {key: load.oldest_wait_s for key, load in loads.items()}
-        yield "oldest_wait_seconds", "The age of the oldest waiting job.", "kind partition", oldest
+        yield (
+            "oldest_wait_seconds",
+            "The age of the oldest waiting job. It is 0 if none waits.",
+            "kind partition",
+            oldest,
+        )
         lag = {
             key: load.unread_records + load.waiting_jobs
             for key, load in loads.items()
             if load.unread_records is not None
         }
-        yield "lag_records", "Waiting jobs, and records not read yet.", "kind partition", lag
+        yield (
+            "lag_records",
+            "The waiting jobs, together with the records that the runner has not read yet.",
+            "kind partition",
+            lag,
+        )

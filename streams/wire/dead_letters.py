@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from typing import Literal, NotRequired, TypedDict
 
 import orjson
 from aiokafka import ConsumerRecord
@@ -13,6 +14,27 @@ from streams.logs import is_worth_logging, log_fault
 log = logging.getLogger(__name__)
 
 DEAD_LETTER_VERSION = 1
+
+
+class DeadLetter(TypedDict):
+    type: Literal["dead_letter"]
+    """The kind of event."""
+    version: int
+    """The version of this format, which is 1."""
+    time: float
+    """When the dead letter was written, in epoch seconds."""
+    cause: str
+    """A stable code that says why the record could not be handled."""
+    message: str
+    """The cause as a sentence for a person. It names fields and rules, and never the values that were sent."""
+    topic: str
+    """The topic of the record."""
+    partition: int
+    """The partition of the record."""
+    offset: int
+    """The offset of the record."""
+    request_id: NotRequired[str]
+    """The record's request id, if that could be read."""
 
 
 class DeadLetters:
@@ -46,7 +68,7 @@ class DeadLetters:
 
 
 def dead_letter(record: ConsumerRecord, cause: str, message: str, request_id: str | None) -> ProducerRecord:
-    fields = {
+    fields: DeadLetter = {
         "type": "dead_letter",
         "version": DEAD_LETTER_VERSION,
         "time": time.time(),
@@ -56,4 +78,6 @@ def dead_letter(record: ConsumerRecord, cause: str, message: str, request_id: st
         "partition": record.partition,
         "offset": record.offset,
     }
-    return None, orjson.dumps(fields if request_id is None else fields | {"request_id": request_id}), ()
+    if request_id is not None:
+        fields["request_id"] = request_id
+    return None, orjson.dumps(fields), ()

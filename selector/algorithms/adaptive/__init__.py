@@ -28,10 +28,16 @@ _Target = Annotated[float, Field(ge=1, le=3_600_000)]
 
 class AdaptiveSettings(Section):
     ttft_target_ms: _Target = 2000.0
+    """A call that takes longer than this to give its first token counts as a miss."""
     tpot_target_ms: _Target | None = None
+    """A call that takes longer than this for each further token also counts as a miss."""
     risk_tolerance: Fraction = 0.01
+    """Deployments whose risk of a miss or a failure is within this of the safest one count as safe. The best
+    value among them wins."""
     quality_weight: NonNegative = 1.0
+    """How much quality counts in a candidate's value."""
     cost_weight: NonNegative = 1.0
+    """How much a low cost counts in a candidate's value."""
 
 
 class Adaptive(BaseRanker[AdaptiveSettings]):

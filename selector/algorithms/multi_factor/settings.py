@@ -13,48 +13,79 @@ Factor = Literal["quality", "latency", "cost", "load"]
 
 class Priority(Section):
     factor: Factor
+    """The factor that this stage compares."""
     tolerance: Fraction = 0.0
+    """The stage keeps the candidates that are within this share of the best value."""
 
 
 class Objective(Section):
     strategy: Literal["weighted", "lexicographic"] = "weighted"
+    """`weighted` adds the factors up by their weights. `lexicographic` applies them one after another."""
     priorities: list[Priority] = Field(default_factory=list)
+    """The stages of a `lexicographic` objective, with the most important first."""
 
 
 class Weights(Section):
     quality: NonNegative = 0.0
+    """The weight of a high quality score."""
     latency: NonNegative = 0.0
+    """The weight of a low measured latency."""
     cost: NonNegative = 0.0
+    """The weight of a low cost for this request."""
     load: NonNegative = 0.0
+    """The weight of having few calls in flight."""
     health: NonNegative = 0.0
+    """The weight of the recent share of calls that did not fail."""
     cache_affinity: NonNegative = 0.0
+    """The weight of having the request's prefix in a cache."""
 
 
 class Quality(QualitySource):
     on_missing: Literal["exclude", "disable_quality"] = "exclude"
+    """`exclude` rejects a candidate that has no score. `disable_quality` keeps it, and leaves quality out for
+    all candidates."""
     min_coverage: Fraction = 0.0
+    """A score counts only if the model has results for at least this share of the index's weight."""
     min_score: float | None = None
+    """The quality floor, on the index's scale. A candidate with a lower score is rejected."""
 
 
 class Slo(Section):
     """0 means off."""
 
     max_tpot_ms: NonNegative = 0.0
+    """A candidate whose time for each output token is above this is rejected. With 0 there is no ceiling."""
     max_ttft_ms: NonNegative = 0.0
+    """A candidate whose time to the first token is above this is rejected. With 0 there is no ceiling."""
     max_cost_per_1m: NonNegative = 0.0
+    """A candidate whose price for a million of this request's tokens is above this is rejected. With 0 there
+    is no ceiling."""
     max_inflight: Annotated[int, Field(ge=0)] = 0
+    """A model with more calls in flight than this is rejected. With 0 there is no ceiling."""
 
 
 class MultiFactorSettings(Section):
     objective: Objective = Objective()
+    """How the factors are combined."""
     weights: Weights | None = None
+    """How much each factor counts. Without any weights, quality, latency, cost and load count equally."""
     quality: Quality | None = None
+    """Where quality scores come from. Without this block, they are the cards' `quality_score`, or the
+    built-in intelligence index if that covers more candidates."""
     slo: Slo = Slo()
+    """Ceilings that a candidate must keep to. A value that is equal to its ceiling, or unknown, passes."""
     latency_percentile: Percentile = 95
+    """The percentile of latency that the score and the ceilings use."""
     latency_metric: Literal["ttft", "tpot", "total"] | None = None
+    """Which latency is compared. Without this key it is TPOT, or TTFT where no TPOT is known."""
     normalization: Literal["min_max", "ratio"] = "min_max"
+    """`min_max` scales each factor from the worst candidate to the best. `ratio` compares each value with the
+    best, so that a small difference counts for little."""
     on_no_candidates: Literal["cheapest", "first", "fail"] = "cheapest"
+    """What happens when no candidate meets the floor and the ceilings: the cheapest or the first is taken, or
+    the request is refused."""
     expected_output_tokens: Count | None = None
+    """The length of reply that is priced when the request gives no `max_output_tokens`."""
 
     def shares(self) -> dict[str, float]:
         """The weights above 0, scaled to sum to one. With none, the four classic factors are equal."""

@@ -38,9 +38,11 @@ class WorkerMetrics(Collector):
         buckets = list(
             zip([*map(str, DECISION_BUCKETS_S), "+Inf"], accumulate(counters.by_bucket), strict=True)
         )
-        text = "Time from a request's bytes to its decision's."
         yield HistogramMetricFamily(
-            "selector_decision_seconds", text, buckets=buckets, sum_value=counters.deciding_s
+            "selector_decision_seconds",
+            "The time that the worker takes to read a request, decide and encode the decision.",
+            buckets=buckets,
+            sum_value=counters.deciding_s,
         )
 
     def _counters(self, status: dict[str, Any]) -> Iterator[Row]:
@@ -50,30 +52,69 @@ class WorkerMetrics(Collector):
             for place, each in _deployments(status).items()
             for name, n in each["outcomes"].items()
         }
-        yield "decisions", "Decisions made.", "route model status reason", counters.decisions
-        yield "rejections", "Candidates turned down.", "candidate reason", counters.rejections
+        yield (
+            "decisions",
+            "The decisions that the worker has made. Previews and repeated requests are not counted.",
+            "route model status reason",
+            counters.decisions,
+        )
+        yield (
+            "rejections",
+            "How often each candidate was turned down, and why.",
+            "candidate reason",
+            counters.rejections,
+        )
         yield (
             "reports",
-            "Completion, started and feedback events, by what became of them.",
+            "The completion, started and feedback events that were read, also again after a restart. The "
+            "outcome is applied, duplicate, unmatched, unknown_model or unused.",
             "outcome",
             counters.reports,
         )
-        yield "calls", "Completed calls.", "model deployment status", outcomes
+        yield (
+            "calls",
+            "The calls whose completions were read. After a restart, those since the last checkpoint are counted again.",
+            "model deployment status",
+            outcomes,
+        )
         spend = self._worker.state.spend
-        yield "cost", "What completed calls cost.", "model route tenant currency", spend.cost()
-        yield "tokens", "Tokens of completed calls.", "model route tenant direction", spend.tokens()
-        yield "foreign_calls", "Calls found in OTLP and LiteLLM feeds.", "outcome", counters.foreign_calls
-        yield "jobs", "Jobs handed to the runner.", "step", counters.jobs
-        yield "dead_letters", "Records that could not be read.", "cause", counters.dead_letters
+        yield (
+            "cost",
+            "What the completed calls cost. Past 1,000 sets of labels, further tenants are counted as (other).",
+            "model route tenant currency",
+            spend.cost(),
+        )
+        yield (
+            "tokens",
+            "The tokens that the completed calls used.",
+            "model route tenant direction",
+            spend.tokens(),
+        )
+        yield (
+            "foreign_calls",
+            "The calls that were found in OpenTelemetry spans and LiteLLM logs. The outcome is converted, "
+            "unknown_model or invalid.",
+            "outcome",
+            counters.foreign_calls,
+        )
+        yield "jobs", "The jobs that the worker has handed to a job runner.", "step", counters.jobs
+        yield (
+            "dead_letters",
+            "The records that could not be handled, by the cause in their dead letters.",
+            "cause",
+            counters.dead_letters,
+        )
         yield (
             "undelivered_replies",
-            "Copies that did not reach a reply topic.",
+            "The copies of answers that did not reach a reply topic. The cause is unwritable if Kafka did "
+            "not take them, or overloaded if too many were waiting.",
             "cause",
             counters.undelivered_replies,
         )
         yield (
             "leases_dropped",
-            "Leases that ended with no completion.",
+            "The calls that stopped counting as in flight with no completion. The cause is expired after "
+            "lease_seconds, or evicted if the table was full.",
             "cause",
             {k: status["leases"][k] for k in ("expired", "evicted")},
         )
@@ -88,29 +129,34 @@ class WorkerMetrics(Collector):
             for p in (50, 95, 99)
         }
         health = {(*place, each["health"]): 1 for place, each in deployments.items()}
-        yield "ready", "1 while the worker is consuming.", "", {(): worker.ready}
+        yield "ready", "It is 1 while the worker is ready to answer requests.", "", {(): worker.ready}
         yield (
             "policy_info",
-            "The policy in force.",
+            "It is always 1, and its labels name the policy in force.",
             "version scope",
             {(status["policy_version"], seen["scope"]): 1},
         )
         yield (
             "policy_reload_failed",
-            "1 while the policy file cannot be used.",
+            "It is 1 while the policy file cannot be used, so that the last good policy stays in force.",
             "",
             {(): worker.reload_error is not None},
         )
-        yield "open_leases", "Calls in flight that this worker holds.", "", {(): status["leases"]["open"]}
+        yield (
+            "open_leases",
+            "The calls in flight that this worker has decided. Sum it over the workers for a total.",
+            "",
+            {(): status["leases"]["open"]},
+        )
         yield (
             "inflight",
-            "Calls in flight.",
+            "The calls in flight as routing sees them. In fleet scope that includes the other workers' calls, so do not sum it.",
             "model deployment",
             {place: each["inflight"] for place, each in deployments.items()},
         )
         yield (
             "deployment_health",
-            "1 for the state that each deployment is in.",
+            "It is 1 for the state that each deployment is in.",
             "model deployment state",
             health,
         )
@@ -121,23 +167,34 @@ class WorkerMetrics(Collector):
             for cooldown in (state.health.throttle, state.health.outage)
             if cooldown.repeats and state.spec.enabled
         }
-        text = "1 from the start of a cooldown until a call succeeds after it."
-        yield "deployment_cooldown", text, "model deployment cause", cooldowns
+        yield (
+            "deployment_cooldown",
+            "It is 1 from the start of a cooldown until a call succeeds after it, and is otherwise absent. "
+            "The cause is the status of the call that began it.",
+            "model deployment cause",
+            cooldowns,
+        )
         yield (
             "latency_seconds",
-            "Over the window. Absent when unknown.",
+            "The percentiles of latency that routing uses, over telemetry.window_seconds. They cannot be summed.",
             "model deployment metric percentile",
             latencies,
         )
         whose = [seen[key] for key in ("limits", "tenant_limits") if key in seen]
         yield (
             "usage_feed_up",
-            "0 while this worker keeps to its own share of the limits. Absent if it shares none.",
+            "It is 0 while this worker cannot hear the others, and keeps to its own share of the limits. It"
+            " is absent if no limit is shared.",
             "",
             {(): "own_share" not in whose} if whose else {},
         )
         age = {(): seen["age_ms"] / 1000} if "age_ms" in seen else {}
-        yield "telemetry_age_seconds", "Since the newest completion. Absent before the first.", "", age
+        yield (
+            "telemetry_age_seconds",
+            "The time since the newest completion. It is absent before the first one.",
+            "",
+            age,
+        )
 
     def _lags(self) -> Iterator[Row]:
         watch, own = self._group_lag, self._worker.lag()
@@ -145,29 +202,45 @@ class WorkerMetrics(Collector):
             # The worker's last fetch says nothing of what came since it got stuck.
             if (lag := watch.by_partition[tp]).stalled_s:
                 own[tp] = max(own[tp], lag.records)
-        yield "lag_records", "Records waiting on this worker's partitions.", "topic partition", own
+        yield (
+            "lag_records",
+            "The records that wait on this worker's own partitions. Sum it over the workers.",
+            "topic partition",
+            own,
+        )
         lags = {(watch.group, *tp): lag for tp, lag in watch.by_partition.items()}
         yield (
             "group_lag_records",
-            "Records past the group's committed offset, on every partition.",
+            "The records past the group's committed offset. Every worker reports every partition, so take "
+            "the maximum over the workers.",
             "group topic partition",
             {key: lag.records for key, lag in lags.items()},
         )
         yield (
             "group_stalled_seconds",
-            "For how long records have waited and the committed offset has not moved.",
+            "For how long records have waited on a partition while its committed offset has not moved.",
             "group topic partition",
             {key: lag.stalled_s for key, lag in lags.items()},
         )
         is_up = {} if watch.is_up is None else {(): watch.is_up}
-        yield "group_lag_up", "0 while the brokers do not tell the group's lag.", "", is_up
+        yield "group_lag_up", "It is 0 while the brokers do not tell the group's lag.", "", is_up
 
     def _budgets(self) -> Iterator[Row]:
         uses = {(use.tenant, use.period): use for use in budget_use(self._worker.engine)}
         amounts = {key: use.amount for key, use in uses.items()}
-        yield "budget_amount", "A tenant's budget.", "tenant period", amounts
+        yield (
+            "budget_amount",
+            "The tenant's budget for one period, in the currency of the prices.",
+            "tenant period",
+            amounts,
+        )
         spent = {key: use.spent for key, use in uses.items()}
-        yield "budget_spent", "What all workers have spent or reserved of it.", "tenant period", spent
+        yield (
+            "budget_spent",
+            "What all workers together have spent or reserved of the tenant's budget. Take the maximum over the workers.",
+            "tenant period",
+            spent,
+        )
 
 
 def _deployments(status: dict[str, Any]) -> dict[tuple[str, str], dict[str, Any]]:
