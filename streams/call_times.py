@@ -14,9 +14,13 @@ TPOT_BUCKETS_S = (0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.2,
 DURATION_BUCKETS_S = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 640.0)
 # In the order of `Completion.latencies_ms`.
 _KINDS = (
-    ("ttft_seconds", "The time to the first token (TTFT) of successful calls.", TTFT_BUCKETS_S),
-    ("tpot_seconds", "The time for each further token (TPOT) of successful calls.", TPOT_BUCKETS_S),
-    ("call_duration_seconds", "The whole time of successful calls.", DURATION_BUCKETS_S),
+    ("ttft_seconds", "It measures the time to the first token (TTFT) of successful calls.", TTFT_BUCKETS_S),
+    (
+        "tpot_seconds",
+        "It measures the time for each further token (TPOT) of successful calls.",
+        TPOT_BUCKETS_S,
+    ),
+    ("call_duration_seconds", "It measures the whole time of successful calls.", DURATION_BUCKETS_S),
 )
 
 

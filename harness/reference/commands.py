@@ -25,14 +25,14 @@ SELECTOR_BROKER=127.0.0.1:9092 selector run --config examples/quickstart.yaml
 """
 # The variables that stand for no option. A test compares them with the source.
 VARIABLES = {
-    "SELECTOR_SASL_PASSWORD": "The SASL password, or the client secret for `--sasl-token-url`.",
-    "SELECTOR_TLS_KEY_PASSWORD": "The passphrase of the key in `--tls-key`.",
+    "SELECTOR_SASL_PASSWORD": "It holds the SASL password, or the client secret for `--sasl-token-url`.",
+    "SELECTOR_TLS_KEY_PASSWORD": "It holds the passphrase of the key in `--tls-key`.",
     "SELECTOR_HTTP_TOKEN": (
-        "A bearer token. A worker then requires it on every HTTP route but the health probes, and a "
+        "It holds a bearer token. A worker then requires it on every HTTP route but the health probes, and a "
         "runner or a gateway requires it on `/metrics`."
     ),
     "SELECTOR_JOBS_HTTP": (
-        "The `HOST:PORT` at which the job runner that a worker starts serves its probes and metrics. "
+        "It holds the `HOST:PORT` at which the job runner that a worker starts serves its probes and metrics. "
         "Without it, that runner serves none."
     ),
 }

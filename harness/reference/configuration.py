@@ -88,42 +88,54 @@ _CATALOG = [
         (
             "embeddings.semantic.embedding_config",
             catalog.EmbeddingConfig,
-            "Settings for all `embedding` signals.",
+            "These are the settings for all `embedding` signals.",
         ),
-        ("modules.complexity", catalog.Scored, "Settings for all `complexity` signals."),
-        ("modules.classifier.preference", catalog.PreferenceModule, "Settings for all `preference` signals."),
+        ("modules.complexity", catalog.Scored, "These are the settings for all `complexity` signals."),
+        (
+            "modules.classifier.preference",
+            catalog.PreferenceModule,
+            "These are the settings for all `preference` signals.",
+        ),
         (
             "modules.classifier.domain",
             catalog.DomainModule,
-            "The classifier for `domain` signals. Without one, the encoder is used.",
+            "This is the classifier for `domain` signals. Without one, the encoder is used.",
         ),
         (
             "modules.classifier.pii",
             catalog.Module,
-            "The classifier for `pii` signals. Without one, only patterns are used.",
+            "This is the classifier for `pii` signals. Without one, only patterns are used.",
         ),
-        ("modules.prompt_guard", catalog.PromptGuard, "The classifier for `jailbreak` signals."),
+        ("modules.prompt_guard", catalog.PromptGuard, "This is the classifier for `jailbreak` signals."),
         (
             "modules.hallucination_mitigation.fact_check",
             catalog.Module,
-            "The classifier for `fact_check` signals.",
+            "This is the classifier for `fact_check` signals.",
         ),
-        ("modules.feedback_detector", catalog.FeedbackModule, "The classifier for `user_feedback` signals."),
-        ("modules.modality_detector", catalog.ModalityModule, "How `modality` signals are computed."),
+        (
+            "modules.feedback_detector",
+            catalog.FeedbackModule,
+            "This is the classifier for `user_feedback` signals.",
+        ),
+        (
+            "modules.modality_detector",
+            catalog.ModalityModule,
+            "This says how `modality` signals are computed.",
+        ),
         (
             "kbs",
             list[catalog.KbEntry],
-            "The knowledge bases, which are files of labelled examples for `kb` signals.",
+            "These are the knowledge bases, which are files of labelled examples for `kb` signals.",
         ),
         (
             "system",
             dict[str, str],
-            "Another place to name classifiers, under `domain_classifier`, `pii_classifier`, "
+            "This is another place to name classifiers, under `domain_classifier`, `pii_classifier`, "
             "`prompt_guard`, `fact_check_classifier` and `feedback_detector`.",
         ),
     )
 ]
-_KB_NAME = Field("name", str, True, None, "The name by which signals refer to the knowledge base.")
+_KB_NAME = Field("name", str, True, None, "This is the name by which signals refer to the knowledge base.")
 _OLD_KEYS = {
     "evaluation_catalog": ("", "It is read as `evaluation`."),
     "default_model": ("providers.defaults.", "It is read as `model`."),
@@ -150,7 +162,7 @@ def _keys_of(kind: Any) -> list[Field]:
     keys = [_KB_NAME] if kind is catalog.KbEntry else []
     for key in (*fields_of(kind), *(fields_of(_READ_APART[kind]) if kind in _READ_APART else ())):
         if kind is schema.Algorithm and key.name in _ALGORITHMS:
-            key = key._replace(text=f"The settings for `type: {key.name}`. {_ALGORITHMS[key.name]}")
+            key = key._replace(text=f"These are the settings for `type: {key.name}`. {_ALGORITHMS[key.name]}")
         keys.append(key._replace(annotation=_TYPED_LATER.get((kind, key.name), key.annotation)))
     return keys
 

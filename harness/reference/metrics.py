@@ -25,34 +25,34 @@ The names in braces are the metric's [labels](#labels). Every process also has t
 defines the terms.
 """
 _LABELS = {
-    "api": "The API that the caller used.",
-    "candidate": "The candidate of a route, which is usually a model's name.",
-    "cause": "The cause, as the metric's own meaning describes it.",
-    "code": "The HTTP status of the reply. 499 stands for a caller who left.",
-    "currency": "The currency of the model's prices.",
+    "api": "It is the API that the caller used.",
+    "candidate": "It is the candidate of a route, which is usually a model's name.",
+    "cause": "It is the cause, as the metric's own meaning describes it.",
+    "code": "It is the HTTP status of the reply. 499 stands for a caller who left.",
+    "currency": "It is the currency of the model's prices.",
     "decided_by": "It is `worker`, or `gateway` for a decision that the gateway made by itself.",
-    "deployment": "The deployment's name in the policy.",
+    "deployment": "It is the deployment's name in the policy.",
     "direction": "It is `input` or `output`.",
-    "group": "The Kafka consumer group of the workers.",
+    "group": "It is the Kafka consumer group of the workers.",
     "kind": "It is `result` for loopers and calls made for you, and `selection` for the jobs that a decision waits for.",
     "metric": "It is `ttft`, `tpot` or `total`.",
-    "model": "The model's name in the policy. A name that the policy does not know becomes an empty label.",
-    "outcome": "What became of the event, as the metric's own meaning describes it.",
-    "partition": "The number of the Kafka partition.",
+    "model": "It is the model's name in the policy. A name that the policy does not know becomes an empty label.",
+    "outcome": "It says what became of the event, as the metric's own meaning describes it.",
+    "partition": "It is the number of the Kafka partition.",
     "percentile": "It is 50, 95 or 99.",
-    "period": "The period of the budget, which is `day` or `month`.",
-    "reason": "One of the [reason codes](reasons.md).",
-    "route": "The route's name in the policy.",
-    "scope": "Whose measurements the worker uses, which is `local` or `fleet`.",
+    "period": "It is the period of the budget, which is `day` or `month`.",
+    "reason": "It is one of the [reason codes](reasons.md).",
+    "route": "It is the route's name in the policy.",
+    "scope": "It says whose measurements the worker uses, which is `local` or `fleet`.",
     "state": (
         "It is `ok`, `disabled`, or the reason for which the deployment is "
         "[unavailable](reasons.md#rejected-as-unavailable)."
     ),
-    "status": "The `status` of the decision or the result, or [how the call ended](reasons.md#how-a-call-ended).",
-    "step": "The kind of job, which is `embed`, `signals`, `prompt`, `looper` or `execute`.",
-    "tenant": "The tenant's name in the policy.",
-    "topic": "The name of the Kafka topic.",
-    "version": "The policy's version, as decisions give it in `policy_version`.",
+    "status": "It is the `status` of the decision or the result, or [how the call ended](reasons.md#how-a-call-ended).",
+    "step": "It is the kind of job, which is `embed`, `signals`, `prompt`, `looper` or `execute`.",
+    "tenant": "It is the tenant's name in the policy.",
+    "topic": "It is the name of the Kafka topic.",
+    "version": "It is the policy's version, as decisions give it in `policy_version`.",
 }
 
 

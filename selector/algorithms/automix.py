@@ -20,9 +20,9 @@ class AutomixSettings(Section):
     cost_aware_routing: bool = True
     """With `false`, price is left out of a model's value."""
     cost_quality_tradeoff: Fraction = 0.3
-    """How much the input price counts against quality."""
+    """This says how much the input price counts against quality."""
     discount_factor: Fraction = 0.95
-    """How much credit a model that is not trusted gets for a larger model that could follow it."""
+    """This says how much credit a model that is not trusted gets for a larger model that could follow it."""
 
 
 class Automix(BaseRanker[AutomixSettings]):

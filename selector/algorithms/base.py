@@ -36,7 +36,7 @@ class QualitySource(Section):
     """Which index a route reads its quality from."""
 
     index: VersionedId
-    """The id of the quality index to read, such as `vllm-sr/coding@1.0.0` or one from
+    """This is the id of the quality index to read, such as `vllm-sr/coding@1.0.0` or one from
     `evaluation.indices`."""
     min_coverage: float = 0.0
 

@@ -24,7 +24,7 @@ class GmtRouterSettings(Section):
     min_interactions_for_personalization: Count = 3
     """A user's own ratings count once the user has given this many."""
     max_interactions_per_user: Annotated[int, Field(ge=1, le=MAX_RATINGS_PER_USER)] = 100
-    """How many of each user's latest ratings are used."""
+    """This says how many of each user's latest ratings are used."""
 
 
 class GmtRouter(BaseRanker[GmtRouterSettings]):

@@ -20,16 +20,17 @@ Scores = dict[str, float]
 class HybridSettings(Section):
     unused_keys = "quality_gap_threshold"
     experience_weight: NonNegative = 0.3
-    """The weight of the ratings that feedback has given each model."""
+    """This is the weight of the ratings that feedback has given each model."""
     router_dc_weight: NonNegative = 0.3
-    """The weight of how alike the prompt and the model's description are."""
+    """This is the weight of how alike the prompt and the model's description are."""
     automix_weight: NonNegative = 0.2
-    """The weight of the model's quality for its price."""
+    """This is the weight of the model's quality for its price."""
     cost_weight: Fraction = 0.2
     """The cheapest candidate's score grows by half of this share, or by its square if the route itself gives
     the key."""
     normalize_scores: bool = True
-    """Whether each of the three parts is scaled from 0 to 1 over the candidates before it is weighted."""
+    """This says whether each of the three parts is scaled from 0 to 1 over the candidates before it is
+    weighted."""
 
 
 class Hybrid(BaseRanker[HybridSettings]):

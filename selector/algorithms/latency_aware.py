@@ -13,12 +13,12 @@ _FLOOR_MS = 1e-6
 
 class LatencyAwareSettings(Section):
     tpot_percentile: Percentile | None = None
-    """The percentile of the time for each output token that is compared. Give this, `ttft_percentile` or
-    both."""
+    """This is the percentile of the time for each output token that is compared. Give this, `ttft_percentile`
+    or both."""
     ttft_percentile: Percentile | None = None
-    """The percentile of the time to the first token that is compared."""
+    """This is the percentile of the time to the first token that is compared."""
     description: str | None = None
-    """A note for people."""
+    """This is a note for people."""
 
 
 class LatencyAware(BaseRanker[LatencyAwareSettings]):

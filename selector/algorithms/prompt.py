@@ -32,11 +32,12 @@ _WHY: dict[FallbackReason, str] = {
 
 class PromptSettings(Section):
     model: Label | None = None
-    """The helper, which is a model of the policy that reads the last user message and names a candidate."""
+    """This is the helper, which is a model of the policy that reads the last user message and names a
+    candidate."""
     instructions: Annotated[str, Field(max_length=65_536)] = ""
-    """What the helper is told about how to choose."""
+    """This says what the helper is told about how to choose."""
     timeout_seconds: Seconds = 5.0
-    """How long the helper may take. After that, the first candidate is taken."""
+    """This says how long the helper may take. After that, the first candidate is taken."""
 
 
 class _Verdict(BaseModel):

@@ -26,7 +26,7 @@ class RouterDcSettings(Section):
     min_similarity: Fraction = 0.3
     """If no description is at least this similar to the prompt, the first candidate is taken."""
     use_capabilities: bool = True
-    """Whether a card's capabilities are added to its description."""
+    """This says whether a card's capabilities are added to its description."""
     require_descriptions: bool = False
     """With `true`, a candidate whose card has no description is a fault. Otherwise it ranks last."""
 

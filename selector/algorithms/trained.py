@@ -27,10 +27,10 @@ _PATH = ("pretrained_path",)
 class TrainedSettings(Section):
     unused_keys = "k num_clusters efficiency_weight kernel gamma device"  # the artifact has its own
     pretrained_path: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
-    """The file that `selector train` wrote, relative to the policy's folder."""
+    """This is the file that `selector train` wrote, relative to the policy's folder."""
     cost_weight: NonNegative | None = None
-    """How much better the most expensive model must score than a free one in order to be chosen. Without this
-    key, the trained file's own weight holds."""
+    """This says how much better the most expensive model must score than a free one in order to be chosen.
+    Without this key, the trained file's own weight holds."""
 
 
 class Trained(BaseRanker[TrainedSettings]):

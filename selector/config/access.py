@@ -40,37 +40,37 @@ _VARIABLE = re.compile("[A-Z_][A-Z0-9_]{0,63}")
 
 class _Backend(Section):
     base_url: str = ""
-    """The URL of the deployment's API. A URL with no path gets `/v1`. The gateway and the job runner need an
-    address, and a worker that only decides does not."""
+    """This is the URL of the deployment's API. A URL with no path gets `/v1`. The gateway and the job runner
+    need an address, and a worker that only decides does not."""
     endpoint: str = ""
-    """The host and port of the API, as another way to give `base_url`."""
+    """This is the host and port of the API, as another way to give `base_url`."""
     protocol: Annotated[Literal["http", "https"], lower] = "http"
-    """The scheme that goes with `endpoint`."""
+    """This is the scheme that goes with `endpoint`."""
     api_key: str = ""
-    """The API key itself. Prefer `api_key_env`, which keeps the key out of the file."""
+    """This is the API key itself. Prefer `api_key_env`, which keeps the key out of the file."""
     api_key_env: str = ""
-    """The environment variable that holds the API key. A well-known provider at its own address uses its
-    usual variable, such as `OPENAI_API_KEY`."""
+    """This is the environment variable that holds the API key. A well-known provider at its own address uses
+    its usual variable, such as `OPENAI_API_KEY`."""
     auth_header: str = ""
-    """The header that carries the key. Without this key it is `Authorization`, or `x-api-key` for the format
-    `anthropic`, or `api-key` for Azure."""
+    """This is the header that carries the key. Without this key it is `Authorization`, or `x-api-key` for the
+    format `anthropic`, or `api-key` for Azure."""
     auth_prefix: str | None = None
-    """The word before the key in that header. Without this key it is `Bearer` in the `Authorization`
+    """This is the word before the key in that header. Without this key it is `Bearer` in the `Authorization`
     header."""
     extra_headers: Headers = Field(default_factory=dict)
-    """Further headers that are sent with every call."""
+    """These are further headers that are sent with every call."""
     api_version: str = ""
-    """The value of the query parameter `api-version`, which Azure needs."""
+    """This is the value of the query parameter `api-version`, which Azure needs."""
     chat_path: str = ""
-    """The whole path for chat completions or messages, in place of the usual one."""
+    """This is the whole path for chat completions or messages, in place of the usual one."""
 
 
 class _Tenant(Section):
     api_key_env: str | None = None
-    """The environment variable that holds the tenant's key for the gateway. Once any tenant has a key, every
-    call to the gateway needs one."""
+    """This is the environment variable that holds the tenant's key for the gateway. Once any tenant has a
+    key, every call to the gateway needs one."""
     api_key_sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
-    """The SHA-256 hash of the tenant's key for the gateway, as 64 hexadecimal digits."""
+    """This is the SHA-256 hash of the tenant's key for the gateway, as 64 hexadecimal digits."""
 
 
 class AccessReader:

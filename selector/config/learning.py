@@ -24,7 +24,7 @@ class Tuning(Section):
     switch_margin: NonNegative = 0.05
     """This is added to the lead in score that another model needs in order to take a session over."""
     stability_weight: NonNegative = 1.0
-    """Scales how much a long, cached history and earlier switches count against a switch."""
+    """This scales how much a long, cached history and earlier switches count against a switch."""
 
 
 class GlobalProtection(Section):
@@ -35,28 +35,28 @@ class GlobalProtection(Section):
     """With `conversation`, each `conversation_id` of a session is protected separately, and may move for a
     clear lead. With `session`, the whole session keeps its model."""
     tuning: Tuning = Tuning()
-    """When a conversation may move to another model."""
+    """This says when a conversation may move to another model."""
 
 
 class GlobalAdaptation(Section):
     is_open = True
     enabled: bool = True
-    """Whether adaptation is on. Turn it on only if callers send outcomes as feedback, or traffic is spread
-    over all of a route's models."""
+    """This says whether adaptation is on. Turn it on only if callers send outcomes as feedback, or traffic is
+    spread over all of a route's models."""
     mode: Mode = "apply"
     """`apply` lets adaptation overrule the algorithm. `observe` only reports what it would choose, and
     `bypass` turns it off."""
     strategy: Literal["routing_sampling"] = "routing_sampling"
-    """The method of adaptation. There is only one."""
+    """This is the method of adaptation. There is only one."""
     candidate_set: CandidateSet = "decision"
-    """Sets how much price counts (0.04, 0.06 or 0.10) and the lead that another model needs (0, 0.03 or
+    """This sets how much price counts (0.04, 0.06 or 0.10) and the lead that another model needs (0, 0.03 or
     0.08). It never adds models to a route."""
 
 
 class Learning(Section):
     unhonoured_keys = "state_store"
     enabled: bool = False
-    """Turns on session protection, and also adaptation if that block is written."""
+    """This turns on session protection, and also adaptation if that block is written."""
     protection: GlobalProtection = GlobalProtection()
     """Session protection keeps a conversation with the model that has served it, unless another is clearly
     better."""
@@ -76,18 +76,19 @@ class Learning(Section):
 class RouteAdaptation(Section):
     is_open = True
     mode: Mode | None = None
-    """The mode of adaptation on this route. It is never more active than the route's `adaptations.mode`."""
+    """This is the mode of adaptation on this route. It is never more active than the route's
+    `adaptations.mode`."""
     candidate_set: CandidateSet | None = None
-    """Replaces the global `candidate_set` on this route."""
+    """This replaces the global `candidate_set` on this route."""
 
 
 class RouteProtection(Section):
     mode: Mode | None = None
-    """The mode of session protection on this route."""
+    """This is the mode of session protection on this route."""
     switch_margin: NonNegative | None = None
-    """Replaces the global `switch_margin` on this route."""
+    """This replaces the global `switch_margin` on this route."""
     stability_weight: NonNegative | None = None
-    """Replaces the global `stability_weight` on this route."""
+    """This replaces the global `stability_weight` on this route."""
 
 
 class Adaptations(Section):
@@ -95,9 +96,9 @@ class Adaptations(Section):
     """`apply` lets protection and adaptation change this route's choice. `observe` only reports what they
     would do, and `bypass` turns both off."""
     adaptation: Annotated[RouteAdaptation | None, OPTIONAL_PART] = None
-    """This route's own settings for adaptation."""
+    """These are this route's own settings for adaptation."""
     protection: RouteProtection = RouteProtection()
-    """This route's own settings for session protection."""
+    """These are this route's own settings for session protection."""
 
 
 def compile_adaptation(

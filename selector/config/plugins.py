@@ -24,10 +24,10 @@ _CALLS_OWN = frozenset({"model", "messages", "input", "stream"})
 
 class Plugin(Section):
     type: Label
-    """The kind of plugin: `fast_response`, `system_prompt`, `request_params` or `tools`. Any other kind is
-    accepted and ignored."""
+    """This is the kind of plugin: `fast_response`, `system_prompt`, `request_params` or `tools`. Any other
+    kind is accepted and ignored."""
     configuration: dict[str, Any] = Field(default_factory=dict, exclude=True)
-    """The plugin's settings. Each key belongs to the kind of plugin that its meaning names."""
+    """These are the plugin's settings. Each key belongs to the kind of plugin that its meaning names."""
 
 
 class _Settings(Section):
@@ -37,27 +37,28 @@ class _Settings(Section):
     enabled: bool = True
     """With `false`, the plugin has no effect."""
     message: str = ""
-    """For `fast_response`, the text that answers the request with no call to a model."""
+    """For `fast_response`, this is the text that answers the request with no call to a model."""
     mode: str | None = None
     """For `system_prompt`, `replace` replaces the request's system messages, and any other value adds to
     them. For `tools`, `none` removes all tools, and `filtered` applies the two lists of tools."""
     system_prompt: str = ""
-    """For `system_prompt`, the text of the system message."""
+    """For `system_prompt`, this is the text of the system message."""
     default_max_tokens: NonNegative | Literal["auto"] | None = None
-    """For `request_params`, the output budget of a request that gives none."""
+    """For `request_params`, this is the output budget of a request that gives none."""
     max_tokens_limit: NonNegative | None = None
-    """For `request_params`, the highest output budget that any call may have."""
+    """For `request_params`, this is the highest output budget that any call may have."""
     blocked_params: list[str] = Field(default_factory=list)
-    """For `request_params`, the parameters that are removed from each call."""
+    """For `request_params`, these are the parameters that are removed from each call."""
 
 
 class _LooperSettings(_Settings):
     """With the keys that other routes leave to their caller."""
 
     allow_tools: list[str] = Field(default_factory=list)
-    """For `tools` with `mode: filtered`, the only tools that calls may offer. An empty list allows all."""
+    """For `tools` with `mode: filtered`, these are the only tools that calls may offer. An empty list allows
+    all."""
     block_tools: list[str] = Field(default_factory=list)
-    """For `tools` with `mode: filtered`, the tools that calls may not offer."""
+    """For `tools` with `mode: filtered`, these are the tools that calls may not offer."""
     # Both hold of every call, since a looper asks for one choice and sends no parameter that it does not know.
     max_n: Any = None
     """For `request_params`, this is accepted and changes nothing. A looper always asks for one choice."""

@@ -25,35 +25,36 @@ _Path = Annotated[str, Field(max_length=4096)]
 class Ml(Section):
     is_open = True
     models_path: _Path | None = None
-    """The folder in which a trained selector with no `pretrained_path` looks for `TYPE_model.json`."""
+    """This is the folder in which a trained selector with no `pretrained_path` looks for
+    `TYPE_model.json`."""
     embedding_dim: Count | None = None
-    """The length of embedding that every trained artifact must take. An artifact of another length is a
-    fault."""
+    """This is the length of embedding that every trained artifact must take. An artifact of another length is
+    a fault."""
     knn: TrainedSettings = TrainedSettings()
-    """The defaults for all `knn` routes."""
+    """These are the defaults for all `knn` routes."""
     kmeans: TrainedSettings = TrainedSettings()
-    """The defaults for all `kmeans` routes."""
+    """These are the defaults for all `kmeans` routes."""
     svm: TrainedSettings = TrainedSettings()
-    """The defaults for all `svm` routes."""
+    """These are the defaults for all `svm` routes."""
     mlp: TrainedSettings = TrainedSettings()
-    """The defaults for all `mlp` routes."""
+    """These are the defaults for all `mlp` routes."""
 
 
 class ModelSelection(Section):
     is_open = True
     encoder: _Path | None = None
-    """The model that turns prompts into embeddings, as a Hugging Face name or a folder. Without this key, it
-    is the one that the trained artifact names, or else `Xenova/all-MiniLM-L6-v2`."""
+    """This is the model that turns prompts into embeddings, as a Hugging Face name or a folder. Without this
+    key, it is the one that the trained artifact names, or else `Xenova/all-MiniLM-L6-v2`."""
     router_dc: RouterDcSettings = RouterDcSettings()
-    """The defaults for all `router_dc` routes."""
+    """These are the defaults for all `router_dc` routes."""
     automix: AutomixSettings = AutomixSettings()
-    """The defaults for all `automix` routes."""
+    """These are the defaults for all `automix` routes."""
     hybrid: HybridSettings = HybridSettings()
-    """The defaults for all `hybrid` routes."""
+    """These are the defaults for all `hybrid` routes."""
     gmtrouter: GmtRouterSettings = GmtRouterSettings()
-    """The defaults for all `gmtrouter` routes."""
+    """These are the defaults for all `gmtrouter` routes."""
     ml: Ml = Ml()
-    """The defaults for the trained selectors."""
+    """These are the defaults for the trained selectors."""
 
 
 class SharedBlocks:

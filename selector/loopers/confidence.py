@@ -47,44 +47,45 @@ _TOP_LOGPROBS = {"avg_logprob": 0, "margin": 2, "hybrid": 2}
 
 class HybridWeights(Block):
     logprob_weight: Fraction = 0.5
-    """The weight of the `avg_logprob` measure."""
+    """This is the weight of the `avg_logprob` measure."""
     margin_weight: Fraction = 0.5
-    """The weight of the `margin` measure."""
+    """This is the weight of the `margin` measure."""
 
 
 class ConfidenceSettings(Block):
     confidence_method: Method = "avg_logprob"
-    """How confidence in an answer is measured. `avg_logprob`, `margin` and `hybrid` read token probabilities.
-    `self_verify` has the model grade itself, `automix_entailment` asks a verifier, and `json_schema` checks
-    only the schema."""
+    """This says how confidence in an answer is measured. `avg_logprob`, `margin` and `hybrid` read token
+    probabilities. `self_verify` has the model grade itself, `automix_entailment` asks a verifier, and
+    `json_schema` checks only the schema."""
     threshold: Fraction | None = None
     """The first answer with at least this confidence is returned. Without this key it is 0.8 for
     `avg_logprob`, 0.5 for `margin` and `hybrid`, and 0.7 for a grade or a verifier."""
     hybrid_weights: HybridWeights = Field(default_factory=HybridWeights)
-    """How the method `hybrid` averages its two measures."""
+    """This says how the method `hybrid` averages its two measures."""
     escalation_order: Order = "size"
-    """The order in which candidates are tried: by `param_size`, by input price, as declared, or by a blend of
-    quality and cheapness (`automix`)."""
+    """This is the order in which candidates are tried: by `param_size`, by input price, as declared, or by a
+    blend of quality and cheapness (`automix`)."""
     cost_quality_tradeoff: Fraction = 0.3
-    """For the order `automix`, how much cheapness counts against quality. A high value puts cheap models
-    last."""
+    """For the order `automix`, this says how much cheapness counts against quality. A high value puts cheap
+    models last."""
     token_filter: Literal["all", "tool_call_args"] = "all"
     """With `tool_call_args`, only the tokens of tool arguments are scored, if the answer has any."""
     json_schema: dict[str, Any] | None = None
-    """A JSON Schema that an answer must satisfy. It is not shown to the model. Without this key, the
+    """This is a JSON Schema that an answer must satisfy. It is not shown to the model. Without this key, the
     request's `response_format` gives the schema."""
     verifier_server_url: Url | None = None
-    """The address of the verifier, to whose path `/verify` the question and the answer are sent."""
+    """This is the address of the verifier, to whose path `/verify` the question and the answer are sent."""
     verifier_region: Label | None = None
-    """Where the verifier runs. A request that names another region is refused."""
+    """This says where the verifier runs. A request that names another region is refused."""
     verifier_tenants: Labels | None = None
-    """The tenants whose requests the verifier may see. Without this key, it may see all."""
+    """These are the tenants whose requests the verifier may see. Without this key, it may see all."""
     verifier_data_classes: Annotated[list[Annotated[Label, lower]], Field(max_length=256)] | None = None
-    """The classes of data that the verifier may see. Without this key, it may see all."""
+    """These are the classes of data that the verifier may see. Without this key, it may see all."""
     verifier_timeout_seconds: Seconds = 60
-    """How long the verifier may take."""
+    """This says how long the verifier may take."""
     max_response_bytes: Count | None = None
-    """The largest reply that is read from the verifier. Without this key, `max_response_bytes_mb` holds."""
+    """This is the largest reply that is read from the verifier. Without this key, `max_response_bytes_mb`
+    holds."""
     on_error: OnError = "skip"
     """`skip` goes on after a failed call or an answer that cannot be scored. `fail` ends the job."""
 

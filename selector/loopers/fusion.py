@@ -44,11 +44,11 @@ _PLACEHOLDERS = {
 
 class Override(Block):
     model: Label
-    """The model of the panel that these settings are for."""
+    """This is the model of the panel that these settings are for."""
     temperature: Temperature | None = None
-    """The temperature of this model's call."""
+    """This is the temperature of this model's call."""
     max_completion_tokens: Count | None = None
-    """The output budget of this model's call."""
+    """This is the output budget of this model's call."""
 
 
 class Grounding(Block):
@@ -60,45 +60,46 @@ class Grounding(Block):
 
 class FusionSettings(Block):
     model: Label | None = None
-    """The judge, which writes the final answer. Without this key, it is the first model of the panel that can
-    be called."""
+    """This is the judge, which writes the final answer. Without this key, it is the first model of the panel
+    that can be called."""
     analysis_models: Labels = Field(default_factory=list)
-    """The panel, whose models each answer the request. Without this key, the panel is the route's
+    """This is the panel, whose models each answer the request. Without this key, the panel is the route's
     `modelRefs`."""
     analysis_mode: Literal["separate", "one_call", "none"] = "separate"
     """With `separate`, the judge compares the answers in a call of its own. With `one_call` it compares and
     answers at once, and with `none` it only answers."""
     analysis_overrides: list[Override] = Field(default_factory=list)
-    """Settings for single models of the panel."""
+    """These are settings for single models of the panel."""
     max_concurrent: Count | None = None
-    """The most calls that are open at once. Without this key, the whole panel is called together."""
+    """This is the most calls that are open at once. Without this key, the whole panel is called together."""
     min_successful_responses: Count | None = None
-    """The quorum, which is how many answers the judge needs. The other calls are then cancelled. Without this
-    key, it is the whole panel."""
+    """This is the quorum, which is how many answers the judge needs. The other calls are then cancelled.
+    Without this key, it is the whole panel."""
     temperature: Temperature | None = None
-    """The temperature of the calls. Without this key, the request's is used."""
+    """This is the temperature of the calls. Without this key, the request's is used."""
     max_completion_tokens: Count | None = None
-    """The output budget of the calls. Without this key, the request's is used."""
+    """This is the output budget of the calls. Without this key, the request's is used."""
     round_timeout_seconds: Seconds | None = None
-    """How long the panel may take."""
+    """This says how long the panel may take."""
     on_error: OnError = "skip"
     """`skip` goes on after a failed call, and `fail` ends the job at the first one."""
     quorum_failure_policy: Literal["fail", "fallback"] = "fail"
-    """What happens when too few models answer. `fail` ends the job, and `fallback` calls
+    """This says what happens when too few models answer. `fail` ends the job, and `fallback` calls
     `quorum_fallback_target`."""
     quorum_fallback_target: Label | None = None
-    """A model outside the panel, which answers alone when there is no quorum."""
+    """This is a model outside the panel, which answers alone when there is no quorum."""
     analysis_template: Text | None = None
-    """Your own prompt for the comparison, in which `{{original}}` and `{{responses}}` are filled in."""
+    """This is your own prompt for the comparison, in which `{{original}}` and `{{responses}}` are filled
+    in."""
     synthesis_template: Text | None = None
-    """Your own prompt for the final answer, in which `{{original}}`, `{{responses}}` and `{{analysis}}` are
-    filled in."""
+    """This is your own prompt for the final answer, in which `{{original}}`, `{{responses}}` and
+    `{{analysis}}` are filled in."""
     include_analysis: bool = True
-    """Whether the result's `trace` holds the judge's comparison."""
+    """This says whether the result's `trace` holds the judge's comparison."""
     include_intermediate_responses: bool = True
-    """Whether the result's `trace` holds the panel's answers."""
+    """This says whether the result's `trace` holds the panel's answers."""
     judge_prompt_version: Label = "fusion-v1"
-    """A label that is copied to the result's `trace`."""
+    """This is a label that is copied to the result's `trace`."""
     grounding: Grounding = Field(default_factory=Grounding)
     """This block is accepted for compatibility, and is not carried out."""
 

@@ -15,29 +15,29 @@ from selector.schema.section import Count, KeyPath, Label, Seconds
 
 class Role(Block):
     name: Label
-    """The step's name. Its id is this name in lower case, with hyphens for spaces and underscores."""
+    """This is the step's name. Its id is this name in lower case, with hyphens for spaces and underscores."""
     models: Labels
-    """The models that work on the step together. Each must be in the route's `modelRefs`."""
+    """These are the models that work on the step together. Each must be in the route's `modelRefs`."""
     prompt: Text = ""
-    """What the step's models are told to do."""
+    """This says what the step's models are told to do."""
     access_list: Labels | None = None
-    """The ids of the earlier steps whose output this step sees. Without this key it sees all, and with an
-    empty list it sees none."""
+    """These are the ids of the earlier steps whose output this step sees. Without this key it sees all, and
+    with an empty list it sees none."""
 
 
 class Final(Block):
     model: Label | None = None
-    """The model that writes the answer. Without this key, it is the plan's choice, the planner, or the first
-    model that answered."""
+    """This is the model that writes the answer. Without this key, it is the plan's choice, the planner, or
+    the first model that answered."""
     prompt: Text = ""
-    """What that model is told to do."""
+    """This says what that model is told to do."""
 
 
 class Planner(Block):
     model: Label | None = None
-    """The model that writes the plan. Without this key, it is the first candidate."""
+    """This is the model that writes the plan. Without this key, it is the first candidate."""
     max_completion_tokens: Count = 2048
-    """The output budget for the plan."""
+    """This is the output budget for the plan."""
 
 
 class WorkflowsSettings(Block):
@@ -45,27 +45,27 @@ class WorkflowsSettings(Block):
     """With `static`, each of the `roles` is a step. With `dynamic`, a planner writes the steps for each
     request."""
     template: Label = "micro_agent"
-    """A label, which has no effect."""
+    """This is a label, which has no effect."""
     roles: list[Role] = Field(default_factory=list)
-    """The steps of a static workflow, in order."""
+    """These are the steps of a static workflow, in order."""
     final: Final = Field(default_factory=Final)
-    """The call that writes the answer after the last step."""
+    """This is the call that writes the answer after the last step."""
     planner: Planner = Field(default_factory=Planner)
-    """The call that writes the plan of a dynamic workflow."""
+    """This is the call that writes the plan of a dynamic workflow."""
     max_steps: Annotated[int, Field(ge=1, le=64)] = 3
-    """The most steps that a plan may have."""
+    """This is the most steps that a plan may have."""
     max_parallel: Annotated[int, Field(ge=1, le=64)] = 2
-    """The most models that one step may have."""
+    """This is the most models that one step may have."""
     max_completion_tokens: Count | None = None
-    """The output budget of the calls. Without this key, the request's is used."""
+    """This is the output budget of the calls. Without this key, the request's is used."""
     round_timeout_seconds: Seconds | None = None
-    """How long one step may take."""
+    """This says how long one step may take."""
     min_successful_responses: Count | None = None
     """A step ends once this many of its models have answered. Without this key, it waits for all."""
     temperature: Temperature | None = None
-    """The temperature of the calls. Without this key, the request's is used."""
+    """This is the temperature of the calls. Without this key, the request's is used."""
     include_intermediate_responses: bool = True
-    """Whether the result's `trace` holds each step's answers."""
+    """This says whether the result's `trace` holds each step's answers."""
     on_error: OnError = "fail"
     """`fail` ends the job at the first failure. `skip` goes on, replaces a bad plan by one step, and returns
     the last step's answer if the final call fails."""

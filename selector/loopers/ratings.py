@@ -8,7 +8,7 @@ from selector.schema.section import Count
 
 class RatingsSettings(Block):
     max_concurrent: Count | None = None
-    """The most calls that are open at once. Without this key, all candidates are called together."""
+    """This is the most calls that are open at once. Without this key, all candidates are called together."""
     on_error: OnError = "skip"
     """`skip` leaves out a candidate whose call fails, and `fail` ends the job."""
 

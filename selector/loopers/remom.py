@@ -38,35 +38,38 @@ _BYTES_PER_TOKEN = 4
 
 class RemomSettings(Block):
     breadth_schedule: list[Annotated[int, Field(ge=1, le=256)]] = Field(min_length=1, max_length=32)
-    """The number of calls in each round, such as `[3, 2]`. A final round of one call is always added."""
+    """This is the number of calls in each round, such as `[3, 2]`. A final round of one call is always
+    added."""
     model_distribution: Distribution = "weighted"
-    """How a round's calls are shared among the candidates. `weighted` goes by each candidate's `weight`."""
+    """This says how a round's calls are shared among the candidates. `weighted` goes by each candidate's
+    `weight`."""
     temperature: Temperature = 1.0
-    """The temperature of the calls."""
+    """This is the temperature of the calls."""
     shuffle_seed: int = 42
-    """Seeds the order in which a round is shown the answers of the round before."""
+    """This seeds the order in which a round is shown the answers of the round before."""
     compaction_strategy: Literal["full", "last_n_tokens"] = "full"
     """`full` passes whole answers on to the next round. `last_n_tokens` passes on only the end of each."""
     compaction_tokens: Count = 1000
-    """How much of each answer `last_n_tokens` keeps, at four bytes a token."""
+    """This says how much of each answer `last_n_tokens` keeps, at four bytes a token."""
     include_reasoning: bool = False
-    """Whether a model's reasoning is passed on with its answer."""
+    """This says whether a model's reasoning is passed on with its answer."""
     include_intermediate_responses: bool = True
-    """Whether the result's `trace` holds each round's answers."""
+    """This says whether the result's `trace` holds each round's answers."""
     synthesis_model: Label | None = None
-    """The candidate that serves the final round. Without this key, `model_distribution` chooses it."""
+    """This is the candidate that serves the final round. Without this key, `model_distribution` chooses
+    it."""
     synthesis_template: Text | None = None
-    """Your own prompt for every round after the first, in a subset of Go's template language."""
+    """This is your own prompt for every round after the first, in a subset of Go's template language."""
     max_concurrent: Count | None = None
-    """The most calls that are open at once. Without this key, a round's calls are made together."""
+    """This is the most calls that are open at once. Without this key, a round's calls are made together."""
     min_successful_responses: Count | None = None
     """A round ends once it has this many answers. Without this key, it waits for all."""
     max_responses_per_round: Count | None = None
-    """The most answers that are passed on to the next round. Without this key, all are."""
+    """This is the most answers that are passed on to the next round. Without this key, all are."""
     max_completion_tokens: Count | None = None
-    """The output budget of the calls."""
+    """This is the output budget of the calls."""
     round_timeout_seconds: Seconds | None = None
-    """How long one round may take."""
+    """This says how long one round may take."""
     on_error: OnError = "skip"
     """`skip` goes on after a failed call, and returns an earlier answer if a later round gives none. `fail`
     ends the job."""

@@ -14,91 +14,92 @@ MAX_RESULT_BYTES = 900_000
 
 class Usage(TypedDict):
     prompt_tokens: int
-    """The input tokens."""
+    """These are the input tokens."""
     completion_tokens: int
-    """The output tokens."""
+    """These are the output tokens."""
     total_tokens: int
-    """The sum of the two."""
+    """This is the sum of the two."""
 
 
 class CallReport(TypedDict, total=False):
     id: Required[str]
-    """The call's id, under which it was reported."""
+    """This is the call's id, under which it was reported."""
     role: Required[str]
-    """What the call was for, such as `candidate`, `synthesis` or `fallback`."""
+    """This says what the call was for, such as `candidate`, `synthesis` or `fallback`."""
     status: Required[Status]
-    """How the call ended."""
+    """This says how the call ended."""
     problem: str
-    """A code that says more exactly why the call gave no usable answer."""
+    """This is a code that says more exactly why the call gave no usable answer."""
     model: str
-    """The model that was called."""
+    """This is the model that was called."""
     deployment: str
-    """The deployment that was called."""
+    """This is the deployment that was called."""
     http_status: int
-    """The HTTP status of the reply."""
+    """This is the HTTP status of the reply."""
     error_code: str
-    """The provider's name for the error."""
+    """This is the provider's name for the error."""
     duration_ms: float
-    """How long the call took."""
+    """This says how long the call took."""
     usage: Usage
-    """The tokens that the provider reported for the call."""
+    """These are the tokens that the provider reported for the call."""
     cost: float
-    """What the call cost, if the model has a price."""
+    """This says what the call cost, if the model has a price."""
     currency: str
-    """The currency of that cost."""
+    """This is the currency of that cost."""
 
 
 class Result(TypedDict, total=False):
     """The end of a job."""
 
     type: Required[Literal["result"]]
-    """The kind of event."""
+    """This is the kind of event."""
     version: Literal[1]  # a result without it is of version 1
-    """The version of this format. A result without it has version 1."""
+    """This is the version of this format. A result without it has version 1."""
     request_id: Required[str]
-    """The id of the request that this answers."""
+    """This is the id of the request that this answers."""
     status: Required[Literal["ok", "error"]]
-    """Whether there is an answer."""
+    """This says whether there is an answer."""
     reason: Required[str]
-    """A stable code that says how the answer came about, or why there is none."""
+    """This is a stable code that says how the answer came about, or why there is none."""
     message: Required[str]
-    """The reason as a sentence for a person. It quotes no prompt, reply or header."""
+    """This is the reason as a sentence for a person. It quotes no prompt, reply or header."""
     degraded: bool
-    """Whether the answer is a fallback, or passed none of its checks."""
+    """This says whether the answer is a fallback, or passed none of its checks."""
     algorithm: str
-    """The looper or the algorithm of the route."""
+    """This is the looper or the algorithm of the route."""
     model: str
-    """The model that gave the answer. In an error of `execute`, it is the one that was tried last."""
+    """This is the model that gave the answer. In an error of `execute`, it is the one that was tried last."""
     deployment: str
-    """With `execute`, the deployment that gave the answer or was tried last."""
+    """With `execute`, this is the deployment that gave the answer or was tried last."""
     response: dict[str, Any]
-    """The answer. A looper gives an OpenAI chat completion, and `execute` gives the provider's reply as it
-    came."""
+    """This is the answer. A looper gives an OpenAI chat completion, and `execute` gives the provider's reply
+    as it came."""
     error: dict[str, Any]
-    """With `execute`, the provider's own reply when it turned the request down."""
+    """With `execute`, this is the provider's own reply when it turned the request down."""
     calls: Required[list[CallReport]]
-    """The calls that were sent. With `execute`, only the last 64 are listed."""
+    """These are the calls that were sent. With `execute`, only the last 64 are listed."""
     usage: Usage
-    """The sum of the tokens of the calls that reported them."""
+    """This is the sum of the tokens of the calls that reported them."""
     cost: float
-    """What the whole job cost. It is absent if a model has no price, currencies differ, or a call reported no
-    usage."""
+    """This says what the whole job cost. It is absent if a model has no price, currencies differ, or a call
+    reported no usage."""
     metered_cost: float
-    """When some calls reported no usage, what the others cost. The true cost is at least this."""
+    """When some calls reported no usage, this says what the others cost. The true cost is at least this."""
     currency: str
-    """The currency of the cost."""
+    """This is the currency of the cost."""
     unmetered_calls: int
-    """How many calls may have been billed and reported no usage, such as cancelled ones."""
+    """This says how many calls may have been billed and reported no usage, such as cancelled ones."""
     trace: dict[str, Any]
-    """What the looper did, with the models' intermediate answers unless the route switches that off."""
+    """This says what the looper did, with the models' intermediate answers unless the route switches that
+    off."""
     time: float
-    """When the job ended, in epoch seconds."""
+    """This says when the job ended, in epoch seconds."""
     route: str
-    """The route that the request took."""
+    """This is the route that the request took."""
     policy_version: str
-    """The version of the policy under which the job ran."""
+    """This is the version of the policy under which the job ran."""
     source: dict[str, Any]
-    """The place of the job's record in Kafka, which recovery reads."""
+    """This is the place of the job's record in Kafka, which recovery reads."""
 
 
 def usage_of(prompt_tokens: int, completion_tokens: int) -> Usage:

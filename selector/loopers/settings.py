@@ -68,7 +68,7 @@ class Aliases(Block):
     is_open = True
 
     model_names: Labels = Field(default_factory=list)
-    """The names that ask for this looper in a request's `model`. They replace the usual name."""
+    """These are the names that ask for this looper in a request's `model`. They replace the usual name."""
 
 
 class FlowState(Block):
@@ -76,12 +76,12 @@ class FlowState(Block):
     unused_keys = "store_backend file redis"
 
     ttl_seconds: Seconds = 1800
-    """How long a workflow that is paused for a tool call can be resumed."""
+    """This says how long a workflow that is paused for a tool call can be resumed."""
 
 
 class Flow(Aliases):
     state: FlowState = Field(default_factory=FlowState)
-    """How paused workflows are kept."""
+    """This says how paused workflows are kept."""
 
 
 class LooperIntegration(Block):
@@ -89,30 +89,30 @@ class LooperIntegration(Block):
     unused_keys = "grpc_max_msg_size_mb retry_count"
 
     endpoint: Url | None = None
-    """The URL of an OpenAI-style chat API that gets every call of a looper or a helper. Without it, each call
-    goes to its deployment's own address."""
+    """This is the URL of an OpenAI-style chat API that gets every call of a looper or a helper. Without it,
+    each call goes to its deployment's own address."""
     # 30 leaves `policy_version` alone, as it did when it was the default.
     timeout_seconds: Seconds | None = Field(None, exclude_if=lambda seconds: seconds == 30)
-    """How long one call may take. Without this key, the limit is 1,200 seconds."""
+    """This says how long one call may take. Without this key, the limit is 1,200 seconds."""
     headers: Headers = Field(default_factory=dict, exclude=True, repr=False)
-    """Headers that are sent to `endpoint`, such as `Authorization`."""
+    """These are headers that are sent to `endpoint`, such as `Authorization`."""
     max_response_bytes_mb: Annotated[float, Field(gt=0, le=4096)] = 32
-    """The largest reply that is read, in MiB after decompression."""
+    """This is the largest reply that is read, in MiB after decompression."""
     max_calls: Annotated[int, Field(ge=1, le=1024)] = 64
-    """The most calls that one job may make."""
+    """This is the most calls that one job may make."""
     max_total_tokens: Count = 4_000_000
-    """The most tokens of input and output that one job may use."""
+    """This is the most tokens of input and output that one job may use."""
     job_timeout_seconds: Seconds = 3600
-    """How long one job may take."""
+    """This says how long one job may take."""
     send_model: Literal["name", "provider_model_id"] = "name"
-    """Whether a call to `endpoint` names the model by its `name` or by its `provider_model_id`."""
+    """This says whether a call to `endpoint` names the model by its `name` or by its `provider_model_id`."""
     remom: Aliases = Field(default_factory=Aliases)
-    """The model names that ask for a `remom` route. The usual one is `vllm-sr/remom`."""
+    """These are the model names that ask for a `remom` route. The usual one is `vllm-sr/remom`."""
     fusion: Aliases = Field(default_factory=Aliases)
-    """The model names that ask for a `fusion` route. The usual one is `vllm-sr/fusion`."""
+    """These are the model names that ask for a `fusion` route. The usual one is `vllm-sr/fusion`."""
     flow: Flow = Field(default_factory=Flow)
-    """The model names that ask for a `workflows` route, and how paused workflows are kept. The usual name is
-    `vllm-sr/flow`."""
+    """This block holds the model names that ask for a `workflows` route, and says how paused workflows are
+    kept. The usual name is `vllm-sr/flow`."""
 
     @property
     def call_timeout_s(self) -> float:

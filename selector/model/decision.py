@@ -19,195 +19,196 @@ CODES: dict[DecisionStatus, int] = {
 
 class Quality(TypedDict, total=False):
     available: Required[bool]
-    """Whether there is quality evidence for the chosen candidate."""
+    """This says whether there is quality evidence for the chosen candidate."""
     index: str
-    """The id of the quality index that the score comes from."""
+    """This is the id of the quality index that the score comes from."""
     score: float
-    """The candidate's score, on the index's scale."""
+    """This is the candidate's score, on the index's scale."""
     coverage: float
-    """The share of the index's weight for which the model has results."""
+    """This is the share of the index's weight for which the model has results."""
     reasoning_effort: str
-    """The effort at which those results were measured."""
+    """This is the effort at which those results were measured."""
 
 
 class Choice(TypedDict, total=False):
     model: str
-    """The model to call, by its name in the policy."""
+    """This is the model to call, by its name in the policy."""
     deployment: str
-    """The deployment to call, by its name in the policy."""
+    """This is the deployment to call, by its name in the policy."""
     provider_model_id: str
-    """The name to put in the `model` of the call."""
+    """This is the name to put in the `model` of the call."""
     reasoning_effort: str
-    """The reasoning effort to ask for."""
+    """This is the reasoning effort to ask for."""
     use_reasoning: bool
-    """Whether to switch reasoning on."""
+    """This says whether to switch reasoning on."""
     lora_name: str
-    """The LoRA adapter to call, whose name then goes in the `model` of the call."""
+    """This is the LoRA adapter to call, whose name then goes in the `model` of the call."""
 
 
 class Fallback(Choice):
     model_change: bool
-    """Whether this entry is another model than the first choice, and not only another deployment."""
+    """This says whether this entry is another model than the first choice, and not only another
+    deployment."""
 
 
 class JobModels(TypedDict):
     """Whom a job may call: candidates by label, and judges, planners and helpers by name."""
 
     pool: dict[str, Choice]
-    """Maps each candidate that the looper may call to its deployment."""
+    """This maps each candidate that the looper may call to its deployment."""
     named: dict[str, Choice]
-    """Maps each judge, planner or helper that the looper may call to its deployment."""
+    """This maps each judge, planner or helper that the looper may call to its deployment."""
     # For a tenant with a budget: what its calls may cost together, and what is held until the first of them.
     max_cost: NotRequired[float]
-    """For a tenant with a budget, the most that the job's calls may cost together."""
+    """For a tenant with a budget, this is the most that the job's calls may cost together."""
     reserved_cost: NotRequired[float]
-    """For a tenant with a budget, what is held of it until the job's first call."""
+    """For a tenant with a budget, this says what is held of it until the job's first call."""
 
 
 class ProtectionReport(TypedDict, total=False):
     mode: Required[str]
-    """`apply` if the verdict was acted on, and `observe` if it is only reported."""
+    """This is `apply` if the verdict was acted on, and `observe` if it is only reported."""
     verdict: Required[str]
     """`base` leaves the choice to the ranking, `hold` keeps the owner, `switch` leaves the owner, and
     `refuse` refuses the request."""
     reason: Required[str]
-    """A code that says why."""
+    """This is a code that says why."""
     base: Required[str]
-    """The candidate that ranked first."""
+    """This is the candidate that ranked first."""
     owner: str
-    """The candidate that served the session last."""
+    """This is the candidate that served the session last."""
     final: str
-    """The candidate that was chosen in the end."""
+    """This is the candidate that was chosen in the end."""
 
 
 class AdaptationReport(TypedDict):
     mode: str
-    """`apply` if the proposal was acted on, and `observe` if it is only reported."""
+    """This is `apply` if the proposal was acted on, and `observe` if it is only reported."""
     base: str
-    """The candidate that the algorithm ranked first."""
+    """This is the candidate that the algorithm ranked first."""
     proposed: str
-    """The candidate that adaptation proposed."""
+    """This is the candidate that adaptation proposed."""
     reason: str
-    """A code that says why."""
+    """This is a code that says why."""
     sampled: bool
-    """Whether the scores were drawn at random from what the outcomes make plausible. Otherwise they are
-    means."""
+    """This says whether the scores were drawn at random from what the outcomes make plausible. Otherwise they
+    are means."""
     scores: dict[str, float]
-    """Maps each candidate to its score by outcomes."""
+    """This maps each candidate to its score by outcomes."""
     outcomes: dict[str, dict[str, int]]
-    """Maps each candidate to its count of each kind of outcome."""
+    """This maps each candidate to its count of each kind of outcome."""
 
 
 class Prediction(TypedDict, total=False):
     deployment: Required[str]
-    """The candidate's best deployment, which the forecast is for."""
+    """This is the candidate's best deployment, which the forecast is for."""
     risk: Required[float]
-    """The probability that the call fails or misses the latency target."""
+    """This is the probability that the call fails or misses the latency target."""
     ttft_ms: int
-    """The expected time to the first token."""
+    """This is the expected time to the first token."""
     slots: int
-    """How many calls the deployment seems to serve at once before they queue."""
+    """This says how many calls the deployment seems to serve at once before they queue."""
     cached_tokens: int
-    """How many input tokens are expected to be in its cache."""
+    """This says how many input tokens are expected to be in its cache."""
     other_calls: int
-    """How many calls others have sent to it, by the server's own count."""
+    """This says how many calls others have sent to it, by the server's own count."""
 
 
 class CacheReport(TypedDict, total=False):
     expected_tokens: Required[int]
-    """How many input tokens are expected to be in the deployment's cache."""
+    """This says how many input tokens are expected to be in the deployment's cache."""
     capacity_tokens: int
-    """The size of that cache, once the worker has learnt it."""
+    """This is the size of that cache, once the worker has learnt it."""
     lifetime_s: int
-    """How long that cache keeps a prefix, once the worker has learnt it."""
+    """This says how long that cache keeps a prefix, once the worker has learnt it."""
 
 
 class LeaseReport(TypedDict, total=False):
     input_tokens: Required[int]
-    """The input tokens that are reserved for the call."""
+    """These are the input tokens that are reserved for the call."""
     output_tokens: Required[int]
-    """The output tokens that are reserved for the call."""
+    """These are the output tokens that are reserved for the call."""
     affinity_key: str
-    """A hash of the request's `prefix_key` or session."""
+    """This is a hash of the request's `prefix_key` or session."""
     session_key: str
-    """A hash that names the protected session."""
+    """This is a hash that names the protected session."""
     reserved_cost: float
-    """What the call holds of its tenant's budget."""
+    """This says what the call holds of its tenant's budget."""
     likely_output_tokens: int
-    """The output tokens that the tenant's budget pays for in advance, where that differs from
+    """These are the output tokens that the tenant's budget pays for in advance, where that differs from
     `output_tokens`."""
 
 
 class SizeReport(TypedDict):
     least: int
-    """The fewest tokens that the input can have. Only this figure can rule a model out."""
+    """This is the fewest tokens that the input can have. Only this figure can rule a model out."""
     likely: int
-    """The likely number, which costs and rate limits use."""
+    """This is the likely number, which costs and rate limits use."""
     most: int
-    """The most tokens that the input can have."""
+    """This is the most tokens that the input can have."""
 
 
 class Factors(TypedDict, total=False):
     quality: float
-    """The candidate's quality score."""
+    """This is the candidate's quality score."""
     ttft_ms: float
-    """Its measured time to the first token."""
+    """This is its measured time to the first token."""
     tpot_ms: float
-    """Its measured time for each further token."""
+    """This is its measured time for each further token."""
     total_ms: float
-    """Its measured time for a whole call."""
+    """This is its measured time for a whole call."""
     samples: int
-    """How many measurements those times rest on."""
+    """This says how many measurements those times rest on."""
     age_ms: int
-    """The age of the newest measurement."""
+    """This is the age of the newest measurement."""
     cost: float
-    """What this request would cost on it. If the request's size is unknown, this is the price per million
-    tokens."""
+    """This says what this request would cost on it. If the request's size is unknown, this is the price per
+    million tokens."""
     inflight: int
-    """Its calls in flight."""
+    """These are its calls in flight."""
     other_calls: int
-    """How many calls others have sent to it, by the servers' own counts."""
+    """This says how many calls others have sent to it, by the servers' own counts."""
     other_calls_age_ms: int
-    """The age of that count."""
+    """This is the age of that count."""
     health: float
-    """The recent share of its calls that did not fail."""
+    """This is the recent share of its calls that did not fail."""
     cached_tokens: int
-    """How many input tokens are expected to be in its cache."""
+    """This says how many input tokens are expected to be in its cache."""
 
 
 class Telemetry(TypedDict, total=False):
     scope: Required[str]
-    """`local` if the worker used only its own measurements, and `fleet` if it also used those of the other
-    workers."""
+    """This is `local` if the worker used only its own measurements, and `fleet` if it also used those of the
+    other workers."""
     worker: Required[str]
-    """The id of the worker that decided."""
+    """This is the id of the worker that decided."""
     partitions: list[int]
-    """The partitions that this worker owned."""
+    """These are the partitions that this worker owned."""
     age_ms: int
-    """The age of the newest completion that the worker had read."""
+    """This is the age of the newest completion that the worker had read."""
     fleet_feed: Literal["up", "down"]
-    """In fleet scope, whether the exchange of measurements between workers was working."""
+    """In fleet scope, this says whether the exchange of measurements between workers was working."""
     peers: int
-    """In fleet scope, how many other workers had been heard from."""
+    """In fleet scope, this says how many other workers had been heard from."""
     peer_age_ms: int
-    """In fleet scope, the age of what was known from the other workers."""
+    """In fleet scope, this is the age of what was known from the other workers."""
     limits: Literal["cluster", "own_share", "worker"]
-    """Whose use the deployments' limits were checked against: all workers' (`cluster`), this worker's share
-    because others were not heard from (`own_share`), or this worker's alone (`worker`)."""
+    """This says whose use the deployments' limits were checked against: all workers' (`cluster`), this
+    worker's share because others were not heard from (`own_share`), or this worker's alone (`worker`)."""
     tenant_limits: Literal["cluster", "own_share"]
-    """The same as `limits`, for the tenant's limits and budget."""
+    """This is the same as `limits`, for the tenant's limits and budget."""
 
 
 class GuardReport(TypedDict, total=False):
     matched: Required[list[str]]
-    """The names of the guards that applied."""
+    """These are the names of the guards that applied."""
     matched_as_unknown: list[str]
-    """The guards among those that applied only because a signal was unknown."""
+    """These are the guards among those that applied only because a signal was unknown."""
     signals: dict[str, bool | dict[str, Any]]
-    """The results of the signals that the guards read. They name the types of personal data that were found,
-    and never the text."""
+    """These are the results of the signals that the guards read. They name the types of personal data that
+    were found, and never the text."""
     unknown_signals: list[str]
-    """The guards' signals that could not be computed."""
+    """These are the guards' signals that could not be computed."""
 
 
 class RankingEvidence(TypedDict, total=False):
@@ -222,108 +223,112 @@ class Decision(Choice, total=False):
     """The answer to a request."""
 
     type: Required[Literal["decision"]]
-    """The kind of event."""
+    """This is the kind of event."""
     request_id: Required[str]
-    """The id of the request that this answers."""
+    """This is the id of the request that this answers."""
     time: Required[float]
-    """When the decision was made, in epoch seconds by the worker's clock."""
+    """This says when the decision was made, in epoch seconds by the worker's clock."""
     status: Required[DecisionStatus]
     """`selected` names a model to call, and `running` says that a result will follow. The others are
     refusals."""
     code: Required[int]
-    """The status as an HTTP code: 200 for `selected`, 202 for `running`, 400 for `invalid`, 503 for
+    """This is the status as an HTTP code: 200 for `selected`, 202 for `running`, 400 for `invalid`, 503 for
     `unavailable`, 504 for `expired` and 500 for `error`."""
     reason: Required[str]
-    """A stable code that says why."""
+    """This is a stable code that says why."""
     message: Required[str]
-    """The reason as a sentence for a person. Its wording may change."""
+    """This is the reason as a sentence for a person. Its wording may change."""
     degraded: Required[bool]
-    """Whether a quality floor, an SLO or a health rule was set aside in order to give an answer."""
+    """This says whether a quality floor, an SLO or a health rule was set aside in order to give an answer."""
     policy_version: Required[str]
-    """The version of the policy that decided."""
+    """This is the version of the policy that decided."""
     telemetry: Required[Telemetry]
-    """Which worker decided, and how fresh its knowledge was."""
+    """This says which worker decided, and how fresh its knowledge was."""
     tenant: str
-    """The request's tenant."""
+    """This is the request's tenant."""
     budget_left: float
-    """What remained of the tenant's budget before this request. It is negative if the budget is overspent."""
+    """This says what remained of the tenant's budget before this request. It is negative if the budget is
+    overspent."""
     guards: GuardReport
-    """What the policy's guards found."""
+    """This says what the policy's guards found."""
     recipe: str
-    """The recipe whose routes were used."""
+    """This is the recipe whose routes were used."""
     route: str
-    """The route that the request took."""
+    """This is the route that the request took."""
     signals: dict[str, bool | dict[str, Any]]
-    """Maps signals that the rules read, as `type:name`, to their results. A long list leaves out plain
+    """This maps signals that the rules read, as `type:name`, to their results. A long list leaves out plain
     misses, unless the request has `explain`."""
     unknown_signals: list[str]
-    """The signals that the rules needed and that could not be computed."""
+    """These are the signals that the rules needed and that could not be computed."""
     signals_left_out: dict[str, int]
-    """Maps each type of signal to the number of misses that `signals` does not list."""
+    """This maps each type of signal to the number of misses that `signals` does not list."""
     unknown_signals_left_out: int
-    """How many unknown signals `unknown_signals` does not list."""
+    """This says how many unknown signals `unknown_signals` does not list."""
     estimated_input_tokens: SizeReport
-    """The estimated size of a prompt that came without `input_tokens`."""
+    """This is the estimated size of a prompt that came without `input_tokens`."""
     may_not_fit: bool
     """It is `true` if the prompt may be too long for the chosen model."""
     max_output_tokens: int
-    """The output budget after the route's plugins have been applied. Use it in the call."""
+    """This is the output budget after the route's plugins have been applied. Use it in the call."""
     response: str
-    """The fixed answer of a route with a `fast_response` plugin."""
+    """This is the fixed answer of a route with a `fast_response` plugin."""
     algorithm: str
-    """The route's algorithm."""
+    """This is the route's algorithm."""
     deployment_reason: str
-    """A code that says why this deployment of the model was chosen."""
+    """This is a code that says why this deployment of the model was chosen."""
     retry_after_ms: int
-    """How long until a refused request could succeed, if that is known."""
+    """This says how long until a refused request could succeed, if that is known."""
     scores: dict[str, float]
-    """Maps each ranked candidate to its score. The highest wins, except under `latency_aware`, where the
+    """This maps each ranked candidate to its score. The highest wins, except under `latency_aware`, where the
     lowest does."""
     rejected: dict[str, list[str]]
-    """Maps each candidate that was turned down to the codes of its reasons."""
+    """This maps each candidate that was turned down to the codes of its reasons."""
     rejected_deployments: dict[str, list[str]]
-    """Maps each deployment that was turned down, as `model/deployment`, to the codes of its reasons. It also
-    holds what a last resort overlooked."""
+    """This maps each deployment that was turned down, as `model/deployment`, to the codes of its reasons. It
+    also holds what a last resort overlooked."""
     quality: Quality
-    """The quality evidence for the chosen candidate."""
+    """This is the quality evidence for the chosen candidate."""
     fallback_chain: list[Fallback]
-    """Up to five further choices, to be tried in order if the call fails."""
+    """These are up to five further choices, to be tried in order if the call fails."""
     protection: ProtectionReport
-    """What session protection did."""
+    """This says what session protection did."""
     adaptation: AdaptationReport
-    """What adaptation proposed."""
+    """This says what adaptation proposed."""
     selection_trace: dict[str, Any]
-    """For a lexicographic objective, its `stages` and its `final_survivors`. Each stage lists the candidates
-    with their values, and latencies there are in seconds."""
+    """For a lexicographic objective, this holds its `stages` and its `final_survivors`. Each stage lists the
+    candidates with their values, and latencies there are in seconds."""
     candidates: dict[str, Factors]
-    """With `explain` or `preview`, maps each candidate to what was known of it."""
+    """With `explain` or `preview`, this maps each candidate to what was known of it."""
     contributions: dict[str, dict[str, float]]
-    """For a weighted objective, maps the first two candidates to what each factor added to their scores."""
+    """For a weighted objective, this maps the first two candidates to what each factor added to their
+    scores."""
     predictions: dict[str, Prediction]
-    """For the `adaptive` algorithm, maps the winner to its forecast. With `explain` or `preview`, it has
+    """For the `adaptive` algorithm, this maps the winner to its forecast. With `explain` or `preview`, it has
     every ranked candidate."""
     prefix_cache: CacheReport
-    """On a route that follows prefix caches, the cache hit that is expected."""
+    """On a route that follows prefix caches, this is the cache hit that is expected."""
     job: JobModels
-    """For a looper's route, the deployments that the job may call."""
+    """For a looper's route, these are the deployments that the job may call."""
     queue: str
-    """For a request with `execute`, the name of the queue in which it waits."""
+    """For a request with `execute`, this is the name of the queue in which it waits."""
     parent_id: str
-    """In the decision for a call that the job runner makes, the id of the request that it is made for."""
+    """In the decision for a call that the job runner makes, this is the id of the request that it is made
+    for."""
     preview: bool
     """It is `true` if the request was a preview, so that no call is counted."""
     completion_partition: int
-    """The partition of the completions topic to which every report about this call must go."""
+    """This is the partition of the completions topic to which every report about this call must go."""
     completion_id: str
-    """The id to use in reports in place of `request_id`. It is given for a CloudEvent whose id another source
-    has already used."""
+    """This is the id to use in reports in place of `request_id`. It is given for a CloudEvent whose id
+    another source has already used."""
     lease: LeaseReport
-    """What the call holds until it is reported. Recovery reads it, and callers need not."""
+    """This says what the call holds until it is reported. Recovery reads it, and callers need not."""
     source: dict[str, Any]
-    """The `partition` and `offset` of the request's record, and the bookkeeping that recovery and replay
-    need."""
+    """This holds the `partition` and `offset` of the request's record, and the bookkeeping that recovery and
+    replay need."""
     live: dict[str, Any]
-    """In a shadow policy's decision, what the live policy chose, and in `changed` whether the two differ."""
+    """In a shadow policy's decision, this says what the live policy chose, and its `changed` says whether the
+    two differ."""
 
 
 # A candidate's label, or a deployment's, to every reason for which it was turned down.

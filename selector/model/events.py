@@ -145,10 +145,10 @@ class _Event(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     request_id: Name
-    """The id of the request that the event is about."""
+    """This is the id of the request that the event is about."""
     time: Time | None = None
-    """When the event happened, in epoch seconds or as RFC 3339 with a zone. Without it, the Kafka record's
-    timestamp is used."""
+    """This says when the event happened, in epoch seconds or as RFC 3339 with a zone. Without it, the Kafka
+    record's timestamp is used."""
 
 
 class Request(_Event):
@@ -158,99 +158,100 @@ class Request(_Event):
     model_config = ConfigDict(extra="allow", json_schema_extra=describe_in_schema)
 
     request_id: Name = Field(validation_alias=REQUEST_ID_SPELLINGS)
-    """An id that you choose, and that the decision repeats. A request that reuses an id gets the first
-    decision again."""
+    """This is an id that you choose, and that the decision repeats. A request that reuses an id gets the
+    first decision again."""
     type: Literal["request"] | None = None
-    """The kind of event. It is needed in files, and not on the requests topic."""
+    """This is the kind of event. It is needed in files, and not on the requests topic."""
     route: Name | None = None
-    """The name of the route to take. Without it, the policy's rules choose one."""
+    """This is the name of the route to take. Without it, the policy's rules choose one."""
     model: Name | None = None
-    """`auto`, one of a route's `model_names`, an entrypoint, or the name of a model. A model that is named is
-    checked against the constraints, and is never replaced."""
+    """This is `auto`, one of a route's `model_names`, an entrypoint, or the name of a model. A model that is
+    named is checked against the constraints, and is never replaced."""
     input_tokens: Tokens | None = None
-    """The size of the input. Without it, the size is estimated from the prompt."""
+    """This is the size of the input. Without it, the size is estimated from the prompt."""
     # Stands in for a prompt that was measured elsewhere, and then overrides `input_tokens`.
     input_estimate: Entries[Literal["prompt", "tools", "response_format"], _Sizes] | None = None
-    """The size of a prompt that was measured elsewhere, as `[least, likely, most]` tokens for each of
+    """This is the size of a prompt that was measured elsewhere, as `[least, likely, most]` tokens for each of
     `prompt`, `tools` and `response_format`. It overrides `input_tokens`."""
     max_output_tokens: Tokens | None = None
-    """The output budget, which is the most tokens that the reply may have. It counts towards context windows,
-    token limits and budgets."""
+    """This is the output budget, which is the most tokens that the reply may have. It counts towards context
+    windows, token limits and budgets."""
     # How many replies are asked for. Only a tenant's budget reads it.
     n: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, _OR_ABSENT] = None
-    """How many replies the call asks for. A tenant's budget reserves the cost of them all."""
+    """This says how many replies the call asks for. A tenant's budget reserves the cost of them all."""
     messages: Annotated[Items[dict[str, Any]], Field(max_length=MAX_MESSAGES), _MENDED] | None = Field(
         None, repr=False
     )
-    """The conversation, in OpenAI's chat or Responses format or in Anthropic's. It never reaches a decision,
-    a log, a metric or a dead letter."""
+    """This is the conversation, in OpenAI's chat or Responses format or in Anthropic's. It never reaches a
+    decision, a log, a metric or a dead letter."""
     prompt: Annotated[str, _MENDED] | None = Field(None, repr=False)
-    """The text of one user message, as a short way to give `messages`."""
+    """This is the text of one user message, as a short way to give `messages`."""
     tools: Annotated[Items[dict[str, Any]], Field(max_length=MAX_TOOLS), _MENDED] | None = Field(
         None, repr=False
     )
-    """The tools that the call offers. The model then needs the capability `tools`."""
+    """These are the tools that the call offers. The model then needs the capability `tools`."""
     response_format: _Object | None = Field(None, repr=False)
-    """The format that the reply must have. With a JSON schema, the model needs the capability
+    """This is the format that the reply must have. With a JSON schema, the model needs the capability
     `json_schema`."""
     capabilities: Names | None = None
-    """What the model must be able to do, beside what the prompt implies: `tools`, `vision`, `audio`, `video`,
-    `json_schema`, `reasoning`, or a label of your own."""
+    """This says what the model must be able to do, beside what the prompt implies: `tools`, `vision`,
+    `audio`, `video`, `json_schema`, `reasoning`, or a label of your own."""
     api_format: Name | None = None
-    """The API that the model must speak. Put commas between several that would do."""
+    """This is the API that the model must speak. Put commas between several that would do."""
     provider: Name | None = None
-    """The provider that the deployment must be at."""
+    """This is the provider that the deployment must be at."""
     region: Name | None = None
-    """The region that the deployment must declare."""
+    """This is the region that the deployment must declare."""
     tenant: Name | None = None
-    """Whose request this is. The tenant's limits, budget and constraints then apply."""
+    """This says whose request this is. The tenant's limits, budget and constraints then apply."""
     data_class: Name | None = None
-    """The class of data that the prompt holds, such as `pii`. The model and its deployment must allow it."""
+    """This is the class of data that the prompt holds, such as `pii`. The model and its deployment must allow
+    it."""
     exclude: Names | None = None
-    """What must not be chosen, each as a model, a deployment or `model/deployment`."""
+    """This says what must not be chosen, each as a model, a deployment or `model/deployment`."""
     session_id: Name | None = None
-    """Names the session, for session protection and cache affinity. Use it as the record's key too."""
+    """This names the session, for session protection and cache affinity. Use it as the record's key too."""
     conversation_id: Name | None = None
-    """Names one conversation within the session."""
+    """This names one conversation within the session."""
     continuation: Literal["portable", "tool_loop", "nonportable"] | None = None
-    """Whether this turn can move to another model. `tool_loop` must stay with its model, and `nonportable`
-    with its deployment. Without it, the messages show whether a tool loop is under way."""
+    """This says whether this turn can move to another model. `tool_loop` must stay with its model, and
+    `nonportable` with its deployment. Without it, the messages show whether a tool loop is under way."""
     prefix_key: Annotated[str, Field(max_length=4096), _MENDED] | None = Field(None, repr=False)
     """Requests with the same key prefer the same deployment, whose cache is then warm. Only a hash of the key
     is stored."""
     prefix_hashes: Annotated[_PrefixHashes | None, _OR_ABSENT] = Field(None, repr=False)
-    """Hashes of the prompt's prefixes, which let a route follow caches without the text. A malformed list is
-    ignored."""
+    """These are hashes of the prompt's prefixes, which let a route follow caches without the text. A
+    malformed list is ignored."""
     user_id: Name | None = None
-    """Who the user is, for `authz` signals and the `gmtrouter` algorithm."""
+    """This says who the user is, for `authz` signals and the `gmtrouter` algorithm."""
     user_groups: Names | None = None
-    """The groups that the user is in, for `authz` signals."""
+    """These are the groups that the user is in, for `authz` signals."""
     tool_choice: Annotated[str | dict[str, Any], _MENDED] | None = Field(None, repr=False)
-    """The call's `tool_choice`, which `conversation` signals can test."""
+    """This is the call's `tool_choice`, which `conversation` signals can test."""
     metadata: _Object | None = Field(None, repr=False)
-    """Values of your own, which `metadata` signals can test."""
+    """These are values of your own, which `metadata` signals can test."""
     signals: SignalResults | None = None
-    """Results of signals that you have computed yourself, such as `{"domain": "math"}`. They are trusted, and
-    are not computed again."""
+    """These are results of signals that you have computed yourself, such as `{"domain": "math"}`. They are
+    trusted, and are not computed again."""
     # The guards' signals, for a prompt that was read elsewhere.
     guard_signals: Annotated[SignalResults | None, _OR_ABSENT] = None
-    """Results of the guards' signals, in the same form, for a prompt that was read elsewhere. Guards then use
-    these alone."""
+    """These are results of the guards' signals, in the same form, for a prompt that was read elsewhere.
+    Guards then use these alone."""
     # Checked by the routes that read them. To all others they are as harmless as any unknown field.
     embedding: Annotated[Any, WithJsonSchema({"type": "array", "items": {"type": "number"}})] = Field(
         None, repr=False
     )
-    """The prompt's embedding, for the algorithms that compare embeddings. It saves the time to encode the
-    prompt."""
+    """This is the prompt's embedding, for the algorithms that compare embeddings. It saves the time to encode
+    the prompt."""
     temperature: Annotated[Any, WithJsonSchema({"type": "number"})] = None
-    """The temperature of the calls that a looper or `execute` makes."""
+    """This is the temperature of the calls that a looper or `execute` makes."""
     execute: Annotated[bool | None, _OR_ABSENT] = None
     """With `true`, the job runner makes the call when there is capacity, and writes a result."""
     # These two are checked only with `execute`.
     params: Annotated[Any, WithJsonSchema({"type": "object"}), _MENDED] = Field(None, repr=False)
-    """With `execute`, further fields of the call's body, or the whole body."""
+    """With `execute`, these are further fields of the call's body, or the whole body."""
     api: Annotated[Any, WithJsonSchema({"enum": ["chat", "responses", "embeddings", "messages"]})] = None
-    """With `execute`, the API to call. Without it, that is `chat`."""
+    """With `execute`, this is the API to call. Without it, that is `chat`."""
     deadline_ms: Millis | None = None
     """A request that is older than this when it is read is answered `expired`. Without it, the deadline is 30
     seconds, or 24 hours with `execute`."""
@@ -259,7 +260,7 @@ class Request(_Event):
     explain: bool | None = None
     """With `true`, the decision also has every candidate's values."""
     reply_to: Annotated[str, Field(pattern=TOPIC_PATTERN)] | None = None
-    """A further topic to which the answer is copied. It must exist, and match the worker's
+    """This is a further topic to which the answer is copied. It must exist, and match the worker's
     `--reply-topics`."""
 
     @classmethod
@@ -314,67 +315,68 @@ def with_defaults(fields: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
 
 class _Report(_Event):
     attempt: Attempt | None = None
-    """Which try this is. The first call is 0, which is the default, and each fallback takes the next
-    number."""
+    """This says which try this is. The first call is 0, which is the default, and each fallback takes the
+    next number."""
     model: Name | None = None
-    """The model that was called. Without it, the model of the decision is assumed."""
+    """This is the model that was called. Without it, the model of the decision is assumed."""
     deployment: Name | None = None
-    """The deployment that was called. Without it, the deployment of the decision is assumed."""
+    """This is the deployment that was called. Without it, the deployment of the decision is assumed."""
     reasoning_effort: Name | None = None
-    """The reasoning effort of the call, if it differs from the decision's."""
+    """This is the reasoning effort of the call, if it differs from the decision's."""
     lora_name: Name | None = None
-    """The LoRA adapter that was called, if it differs from the decision's."""
+    """This is the LoRA adapter that was called, if it differs from the decision's."""
     # For a call that no decision picked: whom to charge, and the request whose job made the call.
     tenant: Annotated[Name | None, _OR_ABSENT] = None
-    """For a call that no decision chose, the tenant that pays for it."""
+    """For a call that no decision chose, this is the tenant that pays for it."""
     route: Annotated[Name | None, _OR_ABSENT] = None
-    """For a call that no decision chose, the route that it is counted under."""
+    """For a call that no decision chose, this is the route that it is counted under."""
     parent_id: Annotated[Name | None, _OR_ABSENT] = None
-    """For a call that a job made, the id of the job's request, whose tenant pays."""
+    """For a call that a job made, this is the id of the job's request, whose tenant pays."""
 
 
 class Started(_Report):
     """Opens a lease for a fallback, or for a call that was routed elsewhere."""
 
     type: Literal["started"] | None = None
-    """The kind of event. It must be given, because an event without it is read as a completion."""
+    """This is the kind of event. It must be given, because an event without it is read as a completion."""
     input_tokens: Annotated[Tokens | None, _OR_ABSENT] = None
-    """The input tokens to reserve against limits and budgets."""
+    """These are the input tokens to reserve against limits and budgets."""
     max_output_tokens: Annotated[Tokens | None, _OR_ABSENT] = None
-    """The output tokens to reserve against limits and budgets."""
+    """These are the output tokens to reserve against limits and budgets."""
 
 
 class Completion(_Report):
     """Tells how one call ended."""
 
     type: Literal["completion"] | None = None
-    """The kind of event. It is needed in files, and not on the completions topic."""
+    """This is the kind of event. It is needed in files, and not on the completions topic."""
     status: Status | None = None
-    """How the call ended. Without it, `http_status` and `error_code` decide, and with none of the three it is
-    `ok`."""
+    """This says how the call ended. Without it, `http_status` and `error_code` decide, and with none of the
+    three it is `ok`."""
     http_status: Annotated[int, Field(ge=100, le=599)] | None = None
-    """The HTTP status of the provider's reply."""
+    """This is the HTTP status of the provider's reply."""
     # The provider's name for the error. It is only classified, and goes no further.
     error_code: Annotated[Any, WithJsonSchema({"type": ["string", "integer"]}), _MENDED] = Field(
         None, repr=False
     )
-    """The provider's name for the error, such as `insufficient_quota`. It tells whose fault the failure
-    was."""
+    """This is the provider's name for the error, such as `insufficient_quota`. It tells whose fault the
+    failure was."""
     ttft_ms: Millis | None = None
-    """The time to the first token. Leave it out unless the reply was streamed."""
+    """This is the time to the first token. Leave it out unless the reply was streamed."""
     tpot_ms: Millis | None = None
-    """The time for each further token. Without it, it is worked out from `duration_ms`, `ttft_ms` and
+    """This is the time for each further token. Without it, it is worked out from `duration_ms`, `ttft_ms` and
     `output_tokens`."""
     duration_ms: Millis | None = None
-    """The time that the whole call took."""
+    """This is the time that the whole call took."""
     input_tokens: Tokens | None = None
-    """The input tokens that the call used, including those that were read from a cache or written to it."""
+    """These are the input tokens that the call used, including those that were read from a cache or written
+    to it."""
     output_tokens: Tokens | None = None
-    """The tokens of the reply."""
+    """These are the tokens of the reply."""
     cached_tokens: Tokens | None = None
-    """How many of the input tokens were read from a cache."""
+    """This says how many of the input tokens were read from a cache."""
     cache_write_tokens: Tokens | None = None
-    """How many of the input tokens were written to a cache."""
+    """This says how many of the input tokens were written to a cache."""
     # Its id is not one of ours, so it closes the oldest lease on its deployment.
     foreign: bool | None = None
     """With `true`, the id is not that of a request, so the oldest open call on the deployment is taken to
@@ -385,14 +387,16 @@ class Completion(_Report):
     for it."""
     # For such a call, what stands in for the counts that the provider did not give.
     reserved_input_tokens: Annotated[Tokens | None, _OR_ABSENT] = None
-    """For a call that a gateway decided, the input tokens to charge if the provider gave no count."""
+    """For a call that a gateway decided, these are the input tokens to charge if the provider gave no
+    count."""
     reserved_output_tokens: Annotated[Tokens | None, _OR_ABSENT] = None
-    """For a call that a gateway decided, the output tokens to charge if the provider gave no count."""
+    """For a call that a gateway decided, these are the output tokens to charge if the provider gave no
+    count."""
     retry_after_ms: Annotated[float, Field(ge=0)] | None = None
-    """How long the provider asked the caller to wait."""
+    """This says how long the provider asked the caller to wait."""
     headers: Annotated[dict[str, Any], Field(max_length=256), _MENDED] | None = Field(None, repr=False)
-    """The headers of the provider's reply. `Retry-After` and the rate-limit headers are read, and the others
-    are ignored."""
+    """These are the headers of the provider's reply. `Retry-After` and the rate-limit headers are read, and
+    the others are ignored."""
 
     def outcome(self) -> Status:
         """The status, corrected by what the HTTP status and the error code say."""
@@ -416,23 +420,24 @@ class Feedback(_Event):
     """Says how good an answer was, that it beat another model's, or how well its model suited the request."""
 
     type: Literal["feedback"] | None = None
-    """The kind of event. It must be given, because an event without it is read as a completion."""
+    """This is the kind of event. It must be given, because an event without it is read as a completion."""
     model: Name | None = None
-    """The model whose answer is rated. Without it, that is the model of the request's last attempt, while the
-    worker remembers it."""
+    """This is the model whose answer is rated. Without it, that is the model of the request's last attempt,
+    while the worker remembers it."""
     user_id: Name | None = Field(None, repr=False)
-    """Who gives the rating. It is not taken from the request."""
+    """This says who gives the rating. It is not taken from the request."""
     score: Annotated[float, Field(ge=0, le=1)] | None = None
-    """How good the answer was, where 1 is best. Give at least one of `score`, `loser` and `outcome`."""
+    """This says how good the answer was, where 1 is best. Give at least one of `score`, `loser` and
+    `outcome`."""
     loser: Name | None = None
-    """A model whose answer was worse than this one."""
+    """This is a model whose answer was worse than this one."""
     outcome: AnswerOutcome | None = None
-    """How well the model suited the request. Adaptation learns from it."""
+    """This says how well the model suited the request. Adaptation learns from it."""
     # Whose outcome it is, in case the worker no longer remembers the request.
     route: Name | None = None
-    """The decision's route, in case the worker no longer remembers the request."""
+    """This is the decision's route, in case the worker no longer remembers the request."""
     recipe: Name | None = None
-    """The decision's recipe, in case the worker no longer remembers the request."""
+    """This is the decision's recipe, in case the worker no longer remembers the request."""
 
     @model_validator(mode="after")
     def _says_something(self) -> "Feedback":

@@ -45,7 +45,7 @@ class Bounds(Section):
 class Signal(Section):
     unused_keys = "description"
     name: Label
-    """The name by which rules refer to the signal."""
+    """This is the name by which rules refer to the signal."""
 
     def detector(self) -> Detector:
         """Raises ValueError for an entry that cannot work."""
@@ -60,7 +60,7 @@ class Learned(Signal):
 
     is_open = True
     threshold: float | None = None
-    """The score at which the signal matches. Each type of signal has a default of its own."""
+    """This is the score at which the signal matches. Each type of signal has a default of its own."""
     _wrong: tuple[tuple[KeyPath, str], ...] = PrivateAttr(())
 
     @model_validator(mode="wrap")
@@ -103,15 +103,15 @@ class PrototypeScoring(Block):
     """With `true`, examples that are nearly the same are represented by one of them, the prototype. With
     `false`, every example counts."""
     cluster_similarity_threshold: Fraction = 0.9
-    """The cosine at which two examples count as nearly the same."""
+    """This is the cosine at which two examples count as nearly the same."""
     max_prototypes: Count = 8
-    """The most prototypes that are kept. Raise it if you have more distinct examples than this."""
+    """This is the most prototypes that are kept. Raise it if you have more distinct examples than this."""
     best_weight: Fraction = 0.75
-    """The share of the score that comes from the most similar prototype."""
+    """This is the share of the score that comes from the most similar prototype."""
     top_m: Count = 2
     """The rest of the score is the mean of this many of the most similar prototypes."""
     margin_threshold: float = 0.0
-    """The lead over the next best that a `preference` signal needs in order to match."""
+    """This is the lead over the next best that a `preference` signal needs in order to match."""
 
     def under(self, own: "PrototypeScoring | None") -> "PrototypeScoring":
         """These settings, where a rule does not have its own."""
@@ -120,34 +120,34 @@ class PrototypeScoring(Block):
 
 class Candidates(Block):
     candidates: list[str] = Field(default_factory=list, max_length=MAX_BANK_TEXTS)
-    """The example prompts."""
+    """These are the example prompts."""
 
 
 class Target(Block):
     kind: Annotated[Literal["label", "group"], lower]
-    """Whether `value` names a label or a group of labels."""
+    """This says whether `value` names a label or a group of labels."""
     value: Label
-    """The name of the label or the group."""
+    """This is the name of the label or the group."""
 
 
 class ModelScore(Section):
     unused_keys = "use_reasoning reasoning_effort reasoning_description lora_name"
     model: Label
-    """The name of a model."""
+    """This is the name of a model."""
     score: float
-    """The model's score on this subject. Higher is better."""
+    """This is the model's score on this subject. Higher is better."""
 
 
 class Domain(Learned):
     mmlu_categories: list[Label] = Field(default_factory=list)
-    """Other names of the subject, such as a classifier's labels for it."""
+    """These are other names of the subject, such as a classifier's labels for it."""
     model_scores: list[ModelScore] = Field(default_factory=list)
-    """How well each model does on this subject. The `static` and `hybrid` algorithms read them on a route
-    with the domain's name."""
+    """This says how well each model does on this subject. The `static` and `hybrid` algorithms read them on a
+    route with the domain's name."""
     description: Text = ""
-    """A description of the subject, which the encoder compares with the prompt."""
+    """This is a description of the subject, which the encoder compares with the prompt."""
     examples: Texts
-    """Prompts that belong to the subject."""
+    """These are prompts that belong to the subject."""
 
     def detector(self) -> Detector:
         keys = [f"domain:{category}" for category in self.mmlu_categories]
@@ -156,51 +156,51 @@ class Domain(Learned):
 
 class Embedding(Learned):
     candidates: Texts
-    """Examples of the prompts that should match."""
+    """These are examples of the prompts that should match."""
     negative_candidates: Texts
-    """Examples of prompts that should not match. Their score is subtracted."""
+    """These are examples of prompts that should not match. Their score is subtracted."""
     aggregation_method: Annotated[Literal["max", "any", "mean"], OPTIONAL_PART] = "max"
     """`mean` averages the prompt's similarity to the examples. `max` and `any` go by the most similar
     examples."""
     query_modality: Annotated[Text, lower] = "text"
-    """What is compared with the examples. Only `text` is computed."""
+    """This says what is compared with the examples. Only `text` is computed."""
     prototype_scoring: Annotated[PrototypeScoring | None, OPTIONAL_PART] = None
-    """How this signal's examples are condensed and scored."""
+    """This says how this signal's examples are condensed and scored."""
 
 
 class Complexity(Learned):
     hard: Annotated[Candidates, OPTIONAL_PART] = Candidates()
-    """Examples of hard prompts."""
+    """These are examples of hard prompts."""
     easy: Annotated[Candidates, OPTIONAL_PART] = Candidates()
-    """Examples of easy prompts."""
+    """These are examples of easy prompts."""
     hard_above: Annotated[float | None, OPTIONAL_PART] = None
     """`NAME:hard` matches when the hard score less the easy score is above this. It replaces `threshold`."""
     easy_below: Annotated[float | None, OPTIONAL_PART] = None
     """`NAME:easy` matches when that difference is below this. Between the two bounds, `NAME:medium`
     matches."""
     prototype_scoring: Annotated[PrototypeScoring | None, OPTIONAL_PART] = None
-    """How this signal's examples are condensed and scored."""
+    """This says how this signal's examples are condensed and scored."""
     composer: Annotated[Any, OPTIONAL_PART] = None  # a rule, which `composers` types
-    """A rule over signals of other types, which must also hold for this signal to match."""
+    """This is a rule over signals of other types, which must also hold for this signal to match."""
 
 
 class Reask(Learned):
     lookback_turns: Annotated[int, Field(ge=0, le=32), OPTIONAL_PART] = 1
-    """How many user turns in a row before the last must each be like the last."""
+    """This says how many user turns in a row before the last must each be like the last."""
 
 
 class Preference(Learned):
     description: Text = ""
-    """A description of the style that the user may want."""
+    """This is a description of the style that the user may want."""
     examples: Texts
-    """Prompts that ask for this style."""
+    """These are prompts that ask for this style."""
 
 
 class Kb(Learned):
     kb: Text = ""
-    """The name of a knowledge base in `global.model_catalog.kbs`."""
+    """This is the name of a knowledge base in `global.model_catalog.kbs`."""
     target: Annotated[Target | None, OPTIONAL_PART] = None
-    """The label or the group of labels that the signal is about."""
+    """This is the label or the group of labels that the signal is about."""
     match: Annotated[Literal["threshold", "best"], OPTIONAL_PART] = "threshold"
     """With `threshold`, the target matches when its score reaches its threshold. With `best`, it matches when
     it has the top score."""
@@ -213,22 +213,22 @@ class Jailbreak(Learned):
     include_history: Annotated[bool, OPTIONAL_PART] = False
     """With `true`, the whole conversation is read, and not only the last user message."""
     jailbreak_patterns: Texts
-    """For `contrastive`, examples of attacks."""
+    """For `contrastive`, these are examples of attacks."""
     benign_patterns: Texts
-    """For `contrastive`, examples of harmless prompts. Give many that are like your own traffic."""
+    """For `contrastive`, these are examples of harmless prompts. Give many that are like your own traffic."""
 
 
 class Pii(Learned):
     include_history: Annotated[bool, OPTIONAL_PART] = False
     """With `true`, the whole conversation is read, and not only the last user message."""
     pii_types_allowed: Texts
-    """The types of personal data that do not count as a match, such as `EMAIL_ADDRESS`."""
+    """These are the types of personal data that do not count as a match, such as `EMAIL_ADDRESS`."""
 
 
 class Classifier(Learned):
     type: Annotated[Text, lower] = "local"
-    """Where the classifier runs. Only `local` is computed, and a request must supply any other."""
+    """This says where the classifier runs. Only `local` is computed, and a request must supply any other."""
     model_path: Text = ""
-    """The classifier's folder or its Hugging Face name."""
+    """This is the classifier's folder or its Hugging Face name."""
     labels: Texts
-    """Names for the model's outputs, in order, if the model does not name them so itself."""
+    """These are names for the model's outputs, in order, if the model does not name them so itself."""

@@ -56,9 +56,9 @@ class TextPredicate(Section):
 
 class Metadata(Signal):
     key: Label
-    """The key in the request's `metadata` that is tested."""
+    """This is the key in the request's `metadata` that is tested."""
     predicate: TextPredicate
-    """The test. Give exactly one of its keys."""
+    """This is the test that the value must pass. Give exactly one of its keys."""
 
     def detector(self) -> Detector:
         test = self.predicate
@@ -106,7 +106,7 @@ _COUNTS: dict[str, Callable[[Request, str | None], int]] = {
 
 class ConversationSource(Section):
     type: Label
-    """What is counted: `message`, `tool_definition`, `assistant_tool_call`, `assistant_tool_cycle`,
+    """This says what is counted: `message`, `tool_definition`, `assistant_tool_call`, `assistant_tool_cycle`,
     `active_tool_loop`, `image_content`, `tool_choice_required` or `tool_choice_none`. The type
     `flow_tool_state` is accepted, and always counts 0."""
     role: Label | None = None
@@ -117,14 +117,14 @@ class ConversationFeature(Section):
     type: Literal["exists", "count"]
     """`exists` matches if there is at least one. `count` gives their number to the predicate."""
     source: ConversationSource
-    """What is looked for."""
+    """This says what is looked for."""
 
 
 class Conversation(Signal):
     feature: ConversationFeature
-    """What is measured in the conversation."""
+    """This says what is measured in the conversation."""
     predicate: Bounds | None = None
-    """The bounds that a count must lie within. Without them, any count matches."""
+    """These are the bounds that a count must lie within. Without them, any count matches."""
 
     def detector(self) -> Detector:
         source, counts = self.feature.source, self.feature.type == "count"
@@ -146,14 +146,14 @@ class Subject(Section):
     kind: Literal["User", "Group"]
     """`User` is compared with the request's `user_id`, and `Group` with its `user_groups`."""
     name: Label
-    """The user's id or the group's name."""
+    """This is the user's id or the group's name."""
 
 
 class RoleBinding(Signal):
     role: Label
-    """The role that the subjects get. A rule tests it as `{type: authz, name: ROLE}`."""
+    """This is the role that the subjects get. A rule tests it as `{type: authz, name: ROLE}`."""
     subjects: list[Subject]
-    """The users and groups that have the role."""
+    """These are the users and groups that have the role."""
 
     def detector(self) -> Detector:
         users, groups = (

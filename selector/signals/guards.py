@@ -23,17 +23,17 @@ class Requirement(Section):
 class GuardEntry(Section):
     unused_keys = "description"
     name: Label | None = None
-    """The guard's name in decisions. Without this key, it is named after its signal."""
+    """This is the guard's name in decisions. Without this key, it is named after its signal."""
     when: Rule
-    """The rule that makes the guard apply. It tests the signals of the top-level `routing`, on the whole
-    conversation."""
+    """This is the rule that makes the guard apply. It tests the signals of the top-level `routing`, on the
+    whole conversation."""
     require: Requirement = Requirement()
-    """Where a request that matches may go. Give this or `refuse`."""
+    """This says where a request that matches may go. Give this or `refuse`."""
     refuse: bool = False
     """With `true`, a request that matches is refused."""
     on_unknown: Literal["match", "no_match"] = "match"
-    """What happens when the rule cannot be settled. With `match` the guard applies, and with `no_match` the
-    request passes."""
+    """This says what happens when the rule cannot be settled. With `match` the guard applies, and with
+    `no_match` the request passes."""
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:

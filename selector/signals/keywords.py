@@ -32,23 +32,23 @@ class Keyword(Signal):
     operator: Literal["AND", "OR", "NOR"] = "OR"
     """`OR` matches if any keyword is found, `AND` if all are, and `NOR` if none is."""
     keywords: list[Word] = Field(min_length=1)
-    """The words or phrases to look for in the last user message."""
+    """These are the words or phrases to look for in the last user message."""
     case_sensitive: bool = False
-    """Whether capital letters matter."""
+    """This says whether capital letters matter."""
     method: Literal["regex", "bm25", "ngram", "fuzzy"] | None = None
     """Without this key, keywords are matched as whole words. `regex` reads them as RE2 patterns, `fuzzy` and
     `ngram` allow misspellings, and `bm25` scores the words that a phrase shares with the text."""
     fuzzy_match: bool = False
     """`true` is another way to write `method: fuzzy`."""
     fuzzy_threshold: Annotated[int, Field(ge=0, le=100)] = 2
-    """For `fuzzy`, the most single-character edits by which a word may differ from a keyword. 0 means the
-    default."""
+    """For `fuzzy`, this is the most single-character edits by which a word may differ from a keyword. 0 means
+    the default."""
     bm25_threshold: NonNegative = 0.1
-    """For `bm25`, the score at which a keyword counts as found. 0 means the default."""
+    """For `bm25`, this is the score at which a keyword counts as found. 0 means the default."""
     ngram_threshold: NonNegative = 0.4
-    """For `ngram`, the similarity at which a keyword counts as found. 0 means the default."""
+    """For `ngram`, this is the similarity at which a keyword counts as found. 0 means the default."""
     ngram_arity: Annotated[int, Field(ge=1, le=10)] = 3
-    """For `ngram`, the length in characters of the pieces that are compared."""
+    """For `ngram`, this is the length in characters of the pieces that are compared."""
 
     @property
     def needs_literal(self) -> bool:

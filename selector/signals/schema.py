@@ -29,160 +29,160 @@ Listed = Annotated[list[T], Field(default_factory=list)]
 class Signals(Section):
     unused_keys = "hallucination"
     keywords: Listed[Keyword]
-    """Signals of the type `keyword`, which look for words or patterns in the last user message."""
+    """These are signals of the type `keyword`, which look for words or patterns in the last user message."""
     context: Listed[Context]
-    """Signals of the type `context`, which test the number of input tokens."""
+    """These are signals of the type `context`, which test the number of input tokens."""
     metadata: Listed[Metadata]
-    """Signals of the type `metadata`, which test a value in the request's `metadata`."""
+    """These are signals of the type `metadata`, which test a value in the request's `metadata`."""
     structure: Listed[Structure]
-    """Signals of the type `structure`, which count words or patterns in the last user message."""
+    """These are signals of the type `structure`, which count words or patterns in the last user message."""
     conversation: Listed[Conversation]
-    """Signals of the type `conversation`, which count messages, tools and images."""
+    """These are signals of the type `conversation`, which count messages, tools and images."""
     events: Listed[EventSignal]
-    """Signals of the type `event`, which look for the words of an incident or an alert in the last user
-    message."""
+    """These are signals of the type `event`, which look for the words of an incident or an alert in the last
+    user message."""
     role_bindings: Listed[RoleBinding]
-    """Signals of the type `authz`, which test who the user is."""
+    """These are signals of the type `authz`, which test who the user is."""
     input_modality: Listed[InputModality]
-    """Signals of the type `input_modality`, which test whether the request holds text, images, audio or
-    video."""
+    """These are signals of the type `input_modality`, which test whether the request holds text, images,
+    audio or video."""
     domains: Listed[Domain]
-    """Signals of the type `domain`, which tell the prompt's subject."""
+    """These are signals of the type `domain`, which tell the prompt's subject."""
     embeddings: Listed[Embedding]
-    """Signals of the type `embedding`, which tell whether the prompt is like some examples. The default
-    threshold is 0.5."""
+    """These are signals of the type `embedding`, which tell whether the prompt is like some examples. The
+    default threshold is 0.5."""
     user_feedbacks: Listed[Learned]
-    """Signals of the type `user_feedback`, which tell what the user thinks of the last answer. They need a
-    classifier, and are named `satisfied`, `need_clarification`, `wrong_answer` or `want_different`."""
+    """These are signals of the type `user_feedback`, which tell what the user thinks of the last answer. They
+    need a classifier, and are named `satisfied`, `need_clarification`, `wrong_answer` or `want_different`."""
     reasks: Listed[Reask]
-    """Signals of the type `reask`, which tell whether the user is asking the same thing again. The default
-    threshold is 0.8."""
+    """These are signals of the type `reask`, which tell whether the user is asking the same thing again. The
+    default threshold is 0.8."""
     preferences: Listed[Preference]
-    """Signals of the type `preference`, which tell which of several styles the user wants. The default
-    threshold is 0."""
+    """These are signals of the type `preference`, which tell which of several styles the user wants. The
+    default threshold is 0."""
     classifiers: Listed[Classifier]
-    """Signals of the type `classifier`, which give the labels of a classifier of your own."""
+    """These are signals of the type `classifier`, which give the labels of a classifier of your own."""
     fact_check: Listed[Learned]
-    """Signals of the type `fact_check`, which tell whether the answer needs checking. They need a classifier,
-    and are named `needs_fact_check` or `no_fact_check_needed`."""
+    """These are signals of the type `fact_check`, which tell whether the answer needs checking. They need a
+    classifier, and are named `needs_fact_check` or `no_fact_check_needed`."""
     language: Listed[Learned]
-    """Signals of the type `language`, which tell the prompt's language. Each is named by an ISO 639-1 code,
-    such as `de`."""
+    """These are signals of the type `language`, which tell the prompt's language. Each is named by an ISO
+    639-1 code, such as `de`."""
     complexity: Listed[Complexity]
-    """Signals of the type `complexity`, which tell whether the prompt is more like hard or easy examples. The
-    default threshold is 0.1."""
+    """These are signals of the type `complexity`, which tell whether the prompt is more like hard or easy
+    examples. The default threshold is 0.1."""
     modality: Listed[Learned]
-    """Signals of the type `modality`, which tell whether the prompt asks for an image. They are named `AR`
-    (text), `DIFFUSION` (an image) or `BOTH`."""
+    """These are signals of the type `modality`, which tell whether the prompt asks for an image. They are
+    named `AR` (text), `DIFFUSION` (an image) or `BOTH`."""
     jailbreak: Listed[Jailbreak]
-    """Signals of the type `jailbreak`, which tell whether the prompt tries to override its instructions. The
-    default threshold is 0.7 with a classifier, and 0.1 with examples."""
+    """These are signals of the type `jailbreak`, which tell whether the prompt tries to override its
+    instructions. The default threshold is 0.7 with a classifier, and 0.1 with examples."""
     safety: Listed[Learned]
-    """Signals of the type `safety`, which tell whether the prompt is harmful. They are never computed, so the
-    request must supply them."""
+    """These are signals of the type `safety`, which tell whether the prompt is harmful. They are never
+    computed, so the request must supply them."""
     pii: Listed[Pii]
-    """Signals of the type `pii`, which tell whether the prompt holds personal data. The default threshold is
-    0.5."""
+    """These are signals of the type `pii`, which tell whether the prompt holds personal data. The default
+    threshold is 0.5."""
     kb: Listed[Kb]
-    """Signals of the type `kb`, which tell which labels of a knowledge base fit the prompt."""
+    """These are signals of the type `kb`, which tell which labels of a knowledge base fit the prompt."""
 
 
 class Partition(Section):
     name: Label
-    """The group's name."""
+    """This is the group's name."""
     semantics: Literal["exclusive", "softmax_exclusive"] = "exclusive"
     """With either value, only the most confident member matches. `softmax_exclusive` also turns its
     confidence into a share among the members that matched."""
     members: list[Label]
-    """The names of the signals in the group."""
+    """These are the names of the signals in the group."""
     temperature: Annotated[float, Field(ge=0)] = 1.0
     """For `softmax_exclusive`, a lower value gives the winner a larger share."""
     default: Label | None = None
-    """The member that matches when no other does."""
+    """This is the member that matches when no other does."""
 
 
 class ScoreInput(Section):
     type: Annotated[Label, lower]
-    """The type of the signal, or `projection` for another score, or `kb_metric` for a knowledge base's
-    metric."""
+    """This is the type of the signal, or `projection` for another score, or `kb_metric` for a knowledge
+    base's metric."""
     name: Label | None = None
-    """The name of the signal or the score."""
+    """This is the name of the signal or the score."""
     kb: Label | None = None
-    """For `kb_metric`, the name of the knowledge base."""
+    """For `kb_metric`, this is the name of the knowledge base."""
     metric: Label | None = None
-    """For `kb_metric`, the name of the metric."""
+    """For `kb_metric`, this is the name of the metric."""
     weight: float = 0.0
     """The input's value is multiplied by this."""
     value_source: Literal["binary", "confidence", "raw", "score"] = "binary"
     """`binary` uses `match` or `miss`. `confidence` uses the confidence of a match, and `raw` and `score` use
     the signal's own number."""
     match: float = 1.0
-    """For `binary`, the value when the signal matches."""
+    """For `binary`, this is the value when the signal matches."""
     miss: float = 0.0
-    """For `binary`, the value when the signal does not match."""
+    """For `binary`, this is the value when the signal does not match."""
 
 
 class Score(Section):
     name: Label
-    """The name by which a mapping or another score refers to this score."""
+    """This is the name by which a mapping or another score refers to this score."""
     method: Literal["weighted_sum"] = "weighted_sum"
-    """How the inputs are combined. There is only one way."""
+    """This says how the inputs are combined. There is only one way."""
     inputs: list[ScoreInput]
-    """The signals that are added up."""
+    """These are the signals that are added up."""
 
 
 class Output(Bounds):
     name: Label
-    """The name by which rules refer to the band."""
+    """This is the name by which rules refer to the band."""
 
 
 class Calibration(Section):
     unused_keys = "method"
     slope: Annotated[float, Field(ge=0)] = 12.0
-    """How quickly a band's confidence rises as the score moves away from the band's edge."""
+    """This says how quickly a band's confidence rises as the score moves away from the band's edge."""
 
 
 class OutputMapping(Section):
     name: Label
-    """The mapping's name."""
+    """This is the mapping's name."""
     source: Label
-    """The name of the score that is cut into bands."""
+    """This is the name of the score that is cut into bands."""
     method: Literal["threshold_bands", "multi_emit"] = "threshold_bands"
     """With `threshold_bands`, only the first band that holds the score matches. With `multi_emit`, all that
     hold it do."""
     calibration: Calibration = Calibration()
-    """How the confidence of a match is computed."""
+    """This says how the confidence of a match is computed."""
     outputs: list[Output]
-    """The bands."""
+    """These are the bands."""
 
 
 class Projections(Section):
     partitions: Listed[Partition]
-    """Groups of `domain` or `embedding` signals of which only one can match. They have nothing to do with
-    Kafka's partitions."""
+    """These are groups of `domain` or `embedding` signals of which only one can match. They have nothing to
+    do with Kafka's partitions."""
     scores: Listed[Score]
-    """Numbers that are computed as weighted sums of signals."""
+    """These are numbers that are computed as weighted sums of signals."""
     mappings: Listed[OutputMapping]
     """These cut a score into named bands. A rule tests a band as `{type: projection, name: BAND}`."""
 
 
 class Rule(Section):
     operator: Literal["AND", "OR", "NOT"] | None = None
-    """How the `conditions` are combined. Without this key, all must hold. `NOT` takes exactly one
+    """This says how the `conditions` are combined. Without this key, all must hold. `NOT` takes exactly one
     condition."""
     conditions: list["Rule"] = Field(default_factory=list)
-    """The rules that `operator` combines. A rule has either these, or a `type` and a `name`."""
+    """These are the rules that `operator` combines. A rule has either these, or a `type` and a `name`."""
     type: Annotated[Label, lower] | None = None
-    """The type of the signal that is tested, such as `keyword`, `domain` or `projection`."""
+    """This is the type of the signal that is tested, such as `keyword`, `domain` or `projection`."""
     name: Label | None = None
-    """The name of the signal that is tested."""
+    """This is the name of the signal that is tested."""
     label: Label | None = None
-    """For a `classifier` signal, the label that is tested."""
+    """For a `classifier` signal, this is the label that is tested."""
     predicate: Bounds | None = None
-    """Bounds on the signal's value or confidence. They replace the signal's own verdict."""
+    """These are bounds on the signal's value or confidence. They replace the signal's own verdict."""
     on_error: Literal["no_match", "match"] | None = None
-    """Whether this one test counts as a match when its signal is unknown. It does not by default, and
-    `on_unknown` overrides it."""
+    """This says whether this one test counts as a match when its signal is unknown. It does not by default,
+    and `on_unknown` overrides it."""
     on_unknown: Literal["no_match", "match", "fail_request"] | None = None
-    """What happens when an unknown signal leaves the whole rule unsettled: it does not match, it matches, or
-    the request is refused. It belongs at the root of the rules."""
+    """This says what happens when an unknown signal leaves the whole rule unsettled: it does not match, it
+    matches, or the request is refused. It belongs at the root of the rules."""

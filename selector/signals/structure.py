@@ -30,31 +30,31 @@ _URGENCY = (
 
 class TextSource(Section):
     type: Literal["regex", "keyword_set", "sequence", "text_bytes"]
-    """Whether to look for a pattern, for keywords or for keywords in order, or to measure the text's length
-    in bytes."""
+    """This says whether to look for a pattern, for keywords or for keywords in order, or to measure the
+    text's length in bytes."""
     pattern: Word | None = None
-    """For `regex`, the RE2 pattern."""
+    """For `regex`, this is the RE2 pattern."""
     keywords: list[Word] = Field(default_factory=list)
-    """For `keyword_set`, the words to look for."""
+    """For `keyword_set`, these are the words to look for."""
     sequences: list[list[Word]] = Field(default_factory=list)
-    """For `sequence`, lists of words. A list is found if its words appear in that order."""
+    """For `sequence`, these are lists of words. A list is found if its words appear in that order."""
     case_sensitive: bool = False
-    """Whether capital letters matter."""
+    """This says whether capital letters matter."""
 
 
 class TextFeature(Section):
     type: Literal["exists", "count", "density", "sequence"]
-    """Whether the value says that the source is found (`exists`, `sequence`), how often (`count`), or how
-    often for each word of the text (`density`)."""
+    """This says whether the value says that the source is found (`exists`, `sequence`), how often (`count`),
+    or how often for each word of the text (`density`)."""
     source: TextSource
-    """What is looked for."""
+    """This says what is looked for."""
 
 
 class Structure(Signal):
     feature: TextFeature
-    """What is measured in the last user message."""
+    """This says what is measured in the last user message."""
     predicate: Bounds | None = None
-    """The bounds that the value must lie within. Without them, any value above 0 matches."""
+    """These are the bounds that the value must lie within. Without them, any value above 0 matches."""
 
     def detector(self) -> Detector:
         measure, predicate = self._measure(), self.predicate
@@ -123,11 +123,12 @@ def _in_order(markers: list[str], text: str, case_sensitive: bool) -> bool:
 
 class EventSignal(Signal):
     event_types: list[Word] = Field(default_factory=list)
-    """Words that name kinds of event. The signal matches if the text holds a word from any of its lists."""
+    """These are words that name kinds of event. The signal matches if the text holds a word from any of its
+    lists."""
     severities: list[Word] = Field(default_factory=list)
-    """Words that name severities, such as `critical`."""
+    """These are words that name severities, such as `critical`."""
     action_codes: list[Word] = Field(default_factory=list)
-    """Words that name actions or error codes."""
+    """These are words that name actions or error codes."""
     temporal: bool = False
     """With `true`, words of urgency such as "urgent" and "immediate" match too."""
 

@@ -27,7 +27,7 @@ class GatewayMetrics(Collector):
         self.calls = cache(
             counter(
                 "calls",
-                "The calls that callers have made to the gateway, by how they were answered.",
+                "It counts the calls that callers have made to the gateway, by how they were answered.",
                 "api",
                 "code",
             ).labels
@@ -35,17 +35,17 @@ class GatewayMetrics(Collector):
         self._attempts = cache(
             counter(
                 "attempts",
-                "The calls that the gateway has made to providers, including fallbacks.",
+                "It counts the calls that the gateway has made to providers, including fallbacks.",
                 "model",
                 "deployment",
                 "status",
             ).labels
         )
         decisions = counter(
-            "decisions", "The decisions that the gateway has used, by who made them.", "decided_by"
+            "decisions", "It counts the decisions that the gateway has used, by who made them.", "decided_by"
         )
         self.decisions = {name: decisions.labels(name) for name in ("worker", "gateway")}
-        self.open_calls = gauge("open_calls", "The calls from callers that are under way.")
+        self.open_calls = gauge("open_calls", "It counts the calls from callers that are under way.")
         self.reload_failed = gauge(
             "policy_reload_failed",
             "It is 1 while the policy file cannot be used, so that the last good policy stays in force.",
@@ -53,15 +53,15 @@ class GatewayMetrics(Collector):
         if workers is not None:
             gauge(
                 "partitions_answering",
-                "The number of partitions whose worker answers. It is absent with --standalone.",
+                "It gives the number of partitions whose worker answers. It is absent with --standalone.",
             ).set_function(lambda: len(workers.answering))
             gauge(
                 "reports_waiting",
-                "The reports of calls that Kafka has not taken yet. It is absent with --standalone.",
+                "It counts the reports of calls that Kafka has not taken yet. It is absent with --standalone.",
             ).set_function(lambda: len(workers.reports))
             gauge(
                 "reports_dropped",
-                "The reports of calls that were dropped because too many were waiting. It is absent with --standalone.",
+                "It counts the reports of calls that were dropped because too many were waiting. It is absent with --standalone.",
             ).set_function(lambda: workers.reports.dropped)
 
     def collect(self) -> Iterable[Metric]:

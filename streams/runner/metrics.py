@@ -36,7 +36,9 @@ class RunnerMetrics(Collector):
         self._results[orjson.loads(value)["status"]] += 1
 
     def collect(self) -> Iterable[Metric]:
-        yield counter("runner_results", "The results that the runner has written.", "status", self._results)
+        yield counter(
+            "runner_results", "It counts the results that the runner has written.", "status", self._results
+        )
         for name, text, labels, values in self._gauges():
             yield gauge(f"runner_{name}", text, labels, values)
 
@@ -62,23 +64,23 @@ class RunnerMetrics(Collector):
         )
         yield (
             "max_jobs",
-            "The most jobs with a result that may be under way at once, as --max-jobs sets it.",
+            "It gives the most jobs with a result that may be under way at once, as --max-jobs sets it.",
             "",
             {(): self._max_jobs},
         )
         running = {key: load.running_jobs for key, load in loads.items()}
-        yield "jobs_running", "The jobs that are under way.", "kind partition", running
+        yield "jobs_running", "It counts the jobs that are under way.", "kind partition", running
         waiting = {key: load.waiting_jobs for key, load in loads.items()}
         yield (
             "jobs_waiting",
-            "The jobs that were read, and that wait for a free place or for room under a limit.",
+            "It counts the jobs that were read, and that wait for a free place or for room under a limit.",
             "kind partition",
             waiting,
         )
         oldest = {key: load.oldest_wait_s for key, load in loads.items()}
         yield (
             "oldest_wait_seconds",
-            "The age of the oldest waiting job. It is 0 if none waits.",
+            "It gives the age of the oldest waiting job. It is 0 if none waits.",
             "kind partition",
             oldest,
         )
@@ -89,7 +91,7 @@ class RunnerMetrics(Collector):
         }
         yield (
             "lag_records",
-            "The waiting jobs, together with the records that the runner has not read yet.",
+            "It counts the waiting jobs, together with the records that the runner has not read yet.",
             "kind partition",
             lag,
         )

@@ -18,23 +18,24 @@ DEAD_LETTER_VERSION = 1
 
 class DeadLetter(TypedDict):
     type: Literal["dead_letter"]
-    """The kind of event."""
+    """This is the kind of event."""
     version: int
-    """The version of this format, which is 1."""
+    """This is the version of this format, which is 1."""
     time: float
-    """When the dead letter was written, in epoch seconds."""
+    """This says when the dead letter was written, in epoch seconds."""
     cause: str
-    """A stable code that says why the record could not be handled."""
+    """This is a stable code that says why the record could not be handled."""
     message: str
-    """The cause as a sentence for a person. It names fields and rules, and never the values that were sent."""
+    """This is the cause as a sentence for a person. It names fields and rules, and never the values that were
+    sent."""
     topic: str
-    """The topic of the record."""
+    """This is the topic of the record."""
     partition: int
-    """The partition of the record."""
+    """This is the partition of the record."""
     offset: int
-    """The offset of the record."""
+    """This is the offset of the record."""
     request_id: NotRequired[str]
-    """The record's request id, if that could be read."""
+    """This is the record's request id, if that could be read."""
 
 
 class DeadLetters:

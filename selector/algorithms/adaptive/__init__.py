@@ -35,9 +35,9 @@ class AdaptiveSettings(Section):
     """Deployments whose risk of a miss or a failure is within this of the safest one count as safe. The best
     value among them wins."""
     quality_weight: NonNegative = 1.0
-    """How much quality counts in a candidate's value."""
+    """This says how much quality counts in a candidate's value."""
     cost_weight: NonNegative = 1.0
-    """How much a low cost counts in a candidate's value."""
+    """This says how much a low cost counts in a candidate's value."""
 
 
 class Adaptive(BaseRanker[AdaptiveSettings]):

@@ -13,7 +13,7 @@ Factor = Literal["quality", "latency", "cost", "load"]
 
 class Priority(Section):
     factor: Factor
-    """The factor that this stage compares."""
+    """This is the factor that this stage compares."""
     tolerance: Fraction = 0.0
     """The stage keeps the candidates that are within this share of the best value."""
 
@@ -22,22 +22,22 @@ class Objective(Section):
     strategy: Literal["weighted", "lexicographic"] = "weighted"
     """`weighted` adds the factors up by their weights. `lexicographic` applies them one after another."""
     priorities: list[Priority] = Field(default_factory=list)
-    """The stages of a `lexicographic` objective, with the most important first."""
+    """These are the stages of a `lexicographic` objective, with the most important first."""
 
 
 class Weights(Section):
     quality: NonNegative = 0.0
-    """The weight of a high quality score."""
+    """This is the weight of a high quality score."""
     latency: NonNegative = 0.0
-    """The weight of a low measured latency."""
+    """This is the weight of a low measured latency."""
     cost: NonNegative = 0.0
-    """The weight of a low cost for this request."""
+    """This is the weight of a low cost for this request."""
     load: NonNegative = 0.0
-    """The weight of having few calls in flight."""
+    """This is the weight of having few calls in flight."""
     health: NonNegative = 0.0
-    """The weight of the recent share of calls that did not fail."""
+    """This is the weight of the recent share of calls that did not fail."""
     cache_affinity: NonNegative = 0.0
-    """The weight of having the request's prefix in a cache."""
+    """This is the weight of having the request's prefix in a cache."""
 
 
 class Quality(QualitySource):
@@ -47,7 +47,7 @@ class Quality(QualitySource):
     min_coverage: Fraction = 0.0
     """A score counts only if the model has results for at least this share of the index's weight."""
     min_score: float | None = None
-    """The quality floor, on the index's scale. A candidate with a lower score is rejected."""
+    """This is the quality floor, on the index's scale. A candidate with a lower score is rejected."""
 
 
 class Slo(Section):
@@ -66,26 +66,28 @@ class Slo(Section):
 
 class MultiFactorSettings(Section):
     objective: Objective = Objective()
-    """How the factors are combined."""
+    """This says how the factors are combined."""
     weights: Weights | None = None
-    """How much each factor counts. Without any weights, quality, latency, cost and load count equally."""
+    """This says how much each factor counts. Without any weights, quality, latency, cost and load count
+    equally."""
     quality: Quality | None = None
-    """Where quality scores come from. Without this block, they are the cards' `quality_score`, or the
-    built-in intelligence index if that covers more candidates."""
+    """This says where quality scores come from. Without this block, they are the cards' `quality_score`, or
+    the built-in intelligence index if that covers more candidates."""
     slo: Slo = Slo()
-    """Ceilings that a candidate must keep to. A value that is equal to its ceiling, or unknown, passes."""
+    """These are ceilings that a candidate must keep to. A value that is equal to its ceiling, or unknown,
+    passes."""
     latency_percentile: Percentile = 95
-    """The percentile of latency that the score and the ceilings use."""
+    """This is the percentile of latency that the score and the ceilings use."""
     latency_metric: Literal["ttft", "tpot", "total"] | None = None
-    """Which latency is compared. Without this key it is TPOT, or TTFT where no TPOT is known."""
+    """This says which latency is compared. Without this key it is TPOT, or TTFT where no TPOT is known."""
     normalization: Literal["min_max", "ratio"] = "min_max"
     """`min_max` scales each factor from the worst candidate to the best. `ratio` compares each value with the
     best, so that a small difference counts for little."""
     on_no_candidates: Literal["cheapest", "first", "fail"] = "cheapest"
-    """What happens when no candidate meets the floor and the ceilings: the cheapest or the first is taken, or
-    the request is refused."""
+    """This says what happens when no candidate meets the floor and the ceilings: the cheapest or the first is
+    taken, or the request is refused."""
     expected_output_tokens: Count | None = None
-    """The length of reply that is priced when the request gives no `max_output_tokens`."""
+    """This is the length of reply that is priced when the request gives no `max_output_tokens`."""
 
     def shares(self) -> dict[str, float]:
         """The weights above 0, scaled to sum to one. With none, the four classic factors are equal."""

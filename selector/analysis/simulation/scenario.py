@@ -20,122 +20,122 @@ class Conversations(Section):
     """Each opens with one of the shared system prompts, and has a random number of turns with this mean."""
 
     system_prompts: Annotated[int, Field(ge=1, le=100_000)] = 8
-    """How many different system prompts the conversations share."""
+    """This says how many different system prompts the conversations share."""
     system_tokens: Annotated[int, Field(ge=0)] = 2000
-    """The length of each system prompt."""
+    """This is the length of each system prompt."""
     # The system prompt of rank n is chosen in proportion to 1 / n ** skew.
     skew: Annotated[float, Field(ge=0, le=10)] = 1.0
     """The system prompt of rank n is chosen in proportion to 1 / n to this power. With 0, all are equally
     likely."""
     turns: Annotated[float, Field(ge=1, le=1000)] = 5.0
-    """The mean number of turns in a conversation."""
+    """This is the mean number of turns in a conversation."""
     turn_seconds: Seconds = 20.0
-    """The median time between two turns."""
+    """This is the median time between two turns."""
     max_prompt_tokens: Annotated[int, Field(ge=1, le=2_000_000)] = 100_000
     """A conversation ends when its prompt reaches this size."""
     block_tokens: Annotated[int, Field(ge=16, le=10**6)] = 256
-    """The size of the blocks in which prompts are cached."""
+    """This is the size of the blocks in which prompts are cached."""
 
 
 class Arrivals(Section):
     """From a trace, or else at random with a mean `rate` a second and sizes around these medians."""
 
     trace: str | None = None
-    """A file of recorded requests, relative to the scenario. Without it, requests are made up."""
+    """This is a file of recorded requests, relative to the scenario. Without it, requests are made up."""
     skip_seconds: NonNegative = 0.0
-    """How much of the start of the trace is left out."""
+    """This says how much of the start of the trace is left out."""
     speed: Positive = 1.0
-    """How many times as fast as it was recorded the trace is played."""
+    """This says how many times as fast as it was recorded the trace is played."""
     rate: Positive = 5.0
-    """Without a trace, the mean number of requests a second."""
+    """Without a trace, this is the mean number of requests a second."""
     input_tokens: Count = 1000
-    """Without a trace, the median size of an input. With `conversations`, it is the size of each new
+    """Without a trace, this is the median size of an input. With `conversations`, it is the size of each new
     message."""
     output_tokens: Count = 150
-    """Without a trace, the median size of a reply."""
+    """Without a trace, this is the median size of a reply."""
     # Whether requests give their true output length as max_output_tokens.
     declare_output: bool = True
-    """Whether each request gives the true length of its reply as `max_output_tokens`."""
+    """This says whether each request gives the true length of its reply as `max_output_tokens`."""
     route: Label | None = None
-    """The route that every request asks for. Without this key, the policy's rules choose."""
+    """This is the route that every request asks for. Without this key, the policy's rules choose."""
     # With this, `input_tokens` is the size of each new message.
     conversations: Conversations | None = None
-    """Makes the requests the turns of conversations, whose prompts grow and share prefixes."""
+    """This makes the requests the turns of conversations, whose prompts grow and share prefixes."""
 
 
 class Batching(Section):
     """The defaults are worked out for a model of 8 billion 16-bit weights on one 141 GB GPU."""
 
     cache_tokens: Count = 800_000
-    """The size of the memory that running calls and cached prompts share. A larger call fails."""
+    """This is the size of the memory that running calls and cached prompts share. A larger call fails."""
     cache_lifetime_seconds: Seconds | None = None
     """A cached block that has been unused for this long is no longer a hit."""
     reports_cached_tokens: bool = True
-    """Whether the server's completions have `cached_tokens`."""
+    """This says whether the server's completions have `cached_tokens`."""
     step_tokens: Annotated[int, Field(ge=16, le=10**9)] = 8192
-    """The most tokens that the server handles in one step."""
+    """This is the most tokens that the server handles in one step."""
     step_ms: Annotated[float, Field(ge=0.001, le=1e9)] = 5.0
-    """The time of one step, to which the next three keys add."""
+    """This is the time of one step, to which the next three keys add."""
     decode_ms_per_sequence: NonNegative = 0.03
-    """The time that a step gains for each call that is writing its answer."""
+    """This is the time that a step gains for each call that is writing its answer."""
     decode_ms_per_1k_context_tokens: NonNegative = 0.035
-    """The time that a step gains for each 1,000 tokens that those calls hold."""
+    """This is the time that a step gains for each 1,000 tokens that those calls hold."""
     prefill_ms_per_1k_tokens: NonNegative = 32.0
-    """The time to read 1,000 tokens at the start of a prompt."""
+    """This is the time to read 1,000 tokens at the start of a prompt."""
     prefill_doubles_at_tokens: Count = 30_000
     """The time to read a token rises with its position in the prompt, and is double at this position."""
     overhead_ms: NonNegative = 20.0
-    """The median time that a call spends outside the scheduler."""
+    """This is the median time that a call spends outside the scheduler."""
 
 
 class Provider(Section):
     """Service times come from a file of measured `samples`, or else scatter around the medians."""
 
     model: Label
-    """The name of a model in the policy."""
+    """This is the name of a model in the policy."""
     deployment: Label | None = None
-    """The name of one of its deployments. Without this key, the entry describes each of them."""
+    """This is the name of one of its deployments. Without this key, the entry describes each of them."""
     samples: str | None = None
-    """A file of measured times, with rows of `ttft_ms` and `tpot_ms` or with LLMPerf results. It replaces the
-    two medians."""
+    """This is a file of measured times, with rows of `ttft_ms` and `tpot_ms` or with LLMPerf results. It
+    replaces the two medians."""
     ttft_ms: Positive = 300.0
-    """The median time to the first token."""
+    """This is the median time to the first token."""
     tpot_ms: Positive = 20.0
-    """The median time for each further token."""
+    """This is the median time for each further token."""
     scatter: Annotated[float, Field(ge=0, le=5)] = 0.25
-    """How widely times spread around their medians. With 0, they do not vary."""
+    """This says how widely times spread around their medians. With 0, they do not vary."""
     prefill_ms_per_1k_tokens: NonNegative = 0.0
-    """The time that each 1,000 tokens of input add before the first token."""
+    """This is the time that each 1,000 tokens of input add before the first token."""
     slots: Count | None = None
-    """How many calls are served at once. Further calls wait. Without this key there is no limit, or 256 with
-    `batching`."""
+    """This says how many calls are served at once. Further calls wait. Without this key there is no limit, or
+    256 with `batching`."""
     # With this many calls waiting, further ones get a 429.
     queue_limit: Annotated[int, Field(ge=0)] | None = None
     """With this many calls waiting, further ones get a 429."""
     # Makes it a model server with a cache, whose `slots` are the sequences of one batch.
     batching: Batching | None = None
-    """Makes it a model server with a prefix cache, which serves its calls in batches as vLLM does."""
+    """This makes it a model server with a prefix cache, which serves its calls in batches as vLLM does."""
 
 
 class Incident(Section):
     kind: Literal["slow", "errors", "throttle", "hang", "slots"]
-    """Whether calls get slow, fail, get a 429 or hang, or the server loses slots."""
+    """This says whether calls get slow, fail, get a 429 or hang, or the server loses slots."""
     model: Label
-    """The model that is hit."""
+    """This is the model that is hit."""
     deployment: Label | None = None
-    """The deployment that is hit. Without this key, all of the model's are."""
+    """This is the deployment that is hit. Without this key, all of the model's are."""
     from_s: NonNegative
-    """When the incident begins, in seconds from the start."""
+    """This says when the incident begins, in seconds from the start."""
     to_s: NonNegative
-    """When the incident ends, in seconds from the start."""
+    """This says when the incident ends, in seconds from the start."""
     factor: Positive = 8.0
-    """For `slow`, how many times as long calls take."""
+    """For `slow`, this says how many times as long calls take."""
     share: Fraction = 1.0
-    """The share of calls that are hit."""
+    """This is the share of calls that are hit."""
     retry_after_ms: NonNegative | None = None
-    """For `throttle`, the wait that the 429 asks for."""
+    """For `throttle`, this is the wait that the 429 asks for."""
     slots: Count = 1
-    """For `slots`, how many slots are left."""
+    """For `slots`, this says how many slots are left."""
 
 
 class CacheAwareSettings(Section):
@@ -147,22 +147,22 @@ class CacheAwareSettings(Section):
     """The router balances load, and ignores caches, when the busiest server leads the idlest by this many
     calls and by the next factor."""
     balance_rel_threshold: NonNegative = 1.5
-    """The factor by which the busiest server must also lead."""
+    """This is the factor by which the busiest server must also lead."""
     max_tree_tokens: Count = 2**24
-    """How many tokens of prefixes the router remembers for each server."""
+    """This says how many tokens of prefixes the router remembers for each server."""
 
 
 class LlmdSettings(Section):
     """The default weights are the usual ones of llm-d's deployments."""
 
     prefix_weight: NonNegative = 3.0
-    """The weight of the share of the prompt that was recently sent to the server."""
+    """This is the weight of the share of the prompt that was recently sent to the server."""
     queue_weight: NonNegative = 2.0
-    """The weight of having few calls waiting at the server."""
+    """This is the weight of having few calls waiting at the server."""
     kv_cache_weight: NonNegative = 2.0
-    """The weight of the share of the server's memory that is free."""
+    """This is the weight of the share of the server's memory that is free."""
     active_request_weight: NonNegative = 0.0
-    """The weight of having few of this router's own calls in flight."""
+    """This is the weight of having few of this router's own calls in flight."""
     # Whether it knows what each cache holds, as it does from the servers' cache events.
     precise: bool = False
     """With `true`, the router knows what each cache really holds, as it does from the servers' cache
@@ -171,33 +171,33 @@ class LlmdSettings(Section):
 
 class Baselines(Section):
     cache_aware: CacheAwareSettings = CacheAwareSettings()
-    """A router that follows the `cache_aware` policy of vllm-router."""
+    """This is a router that follows the `cache_aware` policy of vllm-router."""
     llm_d: LlmdSettings = LlmdSettings()
-    """A router that follows the scores of llm-d."""
+    """This is a router that follows the scores of llm-d."""
 
 
 class Scenario(Section):
     version: Literal["1"] = "1"
-    """The version of the file format."""
+    """This is the version of the file format."""
     name: Label = "Scenario"
-    """The scenario's name in the report."""
+    """This is the scenario's name in the report."""
     seconds: Seconds = 600.0
-    """How long the simulated traffic runs."""
+    """This says how long the simulated traffic runs."""
     miss_ttft_ms: Positive = 2000.0
     """A call that takes longer than this to give its first token counts as a miss."""
     # The caller gives up on a call that has no first token after this long.
     timeout_seconds: Seconds = 60.0
     """The caller gives up on a call that has no first token after this long."""
     policies: list[str] = Field(default_factory=list)
-    """The policy files to run, relative to the scenario. `--config` replaces them."""
+    """These are the policy files to run, relative to the scenario. `--config` replaces them."""
     arrivals: Arrivals = Arrivals()
-    """The requests that arrive."""
+    """These are the requests that arrive."""
     providers: list[Provider] = Field(min_length=1)
-    """How each simulated model or deployment behaves."""
+    """This says how each simulated model or deployment behaves."""
     incidents: list[Incident] = Field(default_factory=list)
-    """What goes wrong, and when."""
+    """This says what goes wrong, and when."""
     baselines: Baselines = Baselines()
-    """Settings for the two routers that are run for comparison when a server has a cache."""
+    """These are settings for the two routers that are run for comparison when a server has a cache."""
 
 
 def _cache_faults(scenario: Scenario) -> Iterator[tuple[KeyPath, str]]:

@@ -16,7 +16,7 @@ Path = Annotated[str, Field(max_length=4096)]
 
 class Scored(Block):
     prototype_scoring: PrototypeScoring = PrototypeScoring()
-    """How examples are condensed and scored."""
+    """This says how examples are condensed and scored."""
 
 
 class EmbeddingConfig(Scored):
@@ -24,9 +24,9 @@ class EmbeddingConfig(Scored):
     """With `true`, if no `embedding` signal reaches its own threshold, those that reach `min_score_threshold`
     match."""
     min_score_threshold: float = 0.5
-    """The threshold for such a soft match, and for a signal that has no threshold of its own."""
+    """This is the threshold for such a soft match, and for a signal that has no threshold of its own."""
     top_k: Annotated[int, Field(ge=0)] = 1
-    """How many of the best `embedding` signals can match at once. With 0, all can."""
+    """This says how many of the best `embedding` signals can match at once. With 0, all can."""
 
 
 class PreferenceModule(Scored):
@@ -39,85 +39,88 @@ class Module(Block):
     enabled: bool = True
     """With `false`, the classifier is not used."""
     model_id: Path = ""
-    """The classifier's folder or its Hugging Face name."""
+    """This is the classifier's folder or its Hugging Face name."""
     model_ref: str | None = None
-    """The key under `global.model_catalog.system` that names the classifier, if `model_id` does not."""
+    """This is the key under `global.model_catalog.system` that names the classifier, if `model_id` does
+    not."""
     threshold: Fraction | None = None
-    """The probability at which a label matches. Each type of signal has a default of its own."""
+    """This is the probability at which a label matches. Each type of signal has a default of its own."""
 
 
 class DomainModule(Module):
     category_mapping_path: Path = ""
-    """A JSON file that names the classifier's labels, if the model does not name them itself."""
+    """This is a JSON file that names the classifier's labels, if the model does not name them itself."""
     artifact: Path = ""
-    """A file that `selector train --domains` wrote, which fits the domains to your own labelled prompts."""
+    """This is a file that `selector train --domains` wrote, which fits the domains to your own labelled
+    prompts."""
 
 
 class PromptGuard(Module):
     jailbreak_mapping_path: Path = ""
-    """A JSON file that names the classifier's labels, if the model does not name them itself."""
+    """This is a JSON file that names the classifier's labels, if the model does not name them itself."""
     positive_labels: list[str] = Field(default_factory=list)
-    """The labels that mean an attack. Without this key, they are `jailbreak` and `injection`."""
+    """These are the labels that mean an attack. Without this key, they are `jailbreak` and `injection`."""
 
 
 class FeedbackModule(Module):
     feedback_mapping_path: Path = ""
-    """A JSON file that names the classifier's labels, if the model does not name them itself."""
+    """This is a JSON file that names the classifier's labels, if the model does not name them itself."""
 
 
 class ModelPath(Block):
     model_path: Path = ""
-    """The classifier's folder or its Hugging Face name."""
+    """This is the classifier's folder or its Hugging Face name."""
 
 
 class ModalityModule(Block):
     enabled: bool = True
     """With `false`, `modality` signals are not computed."""
     method: Annotated[Literal["keyword", "classifier", "hybrid", ""], lower] = ""
-    """Whether keywords, a classifier or both decide. Without this key, it is `hybrid` if there are
+    """This says whether keywords, a classifier or both decide. Without this key, it is `hybrid` if there are
     keywords."""
     classifier: ModelPath = ModelPath()
-    """The classifier that tells text from images."""
+    """This is the classifier that tells text from images."""
     keywords: list[Label] = Field(default_factory=list, max_length=256)
-    """Words that show that a prompt asks for an image."""
+    """These are words that show that a prompt asks for an image."""
     both_keywords: list[Label] = Field(default_factory=list, max_length=256)
-    """Words that show that such a prompt also asks for text."""
+    """These are words that show that such a prompt also asks for text."""
     confidence_threshold: Fraction = 0.7
     """For `hybrid`, the classifier overrules the keywords when its probability reaches this times
     `lower_threshold_ratio`."""
     lower_threshold_ratio: Fraction = 0.7
-    """For `hybrid`, the factor by which `confidence_threshold` is multiplied."""
+    """For `hybrid`, this is the factor by which `confidence_threshold` is multiplied."""
 
 
 class Source(Block):
     path: Path
-    """The knowledge base's folder, relative to the policy."""
+    """This is the knowledge base's folder, relative to the policy."""
     manifest: Path = "labels.json"
-    """The JSON file in that folder, which holds the examples for each label."""
+    """This is the JSON file in that folder, which holds the examples for each label."""
 
 
 class Metric(Block):
     name: Label
-    """The name by which a projection reads the metric."""
+    """This is the name by which a projection reads the metric."""
     type: Annotated[Literal["group_margin"], lower] = "group_margin"
-    """The kind of metric. It is one group's score less another's."""
+    """This is the kind of metric. It is one group's score less another's."""
     positive_group: Label
-    """The group whose score is added."""
+    """This is the group whose score is added."""
     negative_group: Label
-    """The group whose score is subtracted."""
+    """This is the group whose score is subtracted."""
 
 
 class KbEntry(Scored):
     source: Source
-    """Where the file of examples is."""
+    """This says where the file of examples is."""
     threshold: float = 0.5
-    """The score at which a label matches."""
+    """This is the score at which a label matches."""
     label_thresholds: dict[str, float] = Field(default_factory=dict)
-    """Maps a label to a threshold of its own."""
+    """This maps a label to a threshold of its own."""
     groups: dict[str, list[str]] = Field(default_factory=dict)
-    """Maps the name of each group to its labels. A group scores as its best label does."""
+    """This maps the name of each group to its labels. A group scores as its best label does."""
     metrics: list[Metric] = Field(default_factory=list)
-    """Numbers that projections can read, beside the built-in `best_score` and `best_matched_score`."""
+    """These are numbers that projections can read, beside the built-in `best_score` and
+    `best_matched_score`."""
 
 
 class Catalog:

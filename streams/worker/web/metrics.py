@@ -40,7 +40,7 @@ class WorkerMetrics(Collector):
         )
         yield HistogramMetricFamily(
             "selector_decision_seconds",
-            "The time that the worker takes to read a request, decide and encode the decision.",
+            "It measures the time that the worker takes to read a request, decide and encode the decision.",
             buckets=buckets,
             sum_value=counters.deciding_s,
         )
@@ -54,66 +54,67 @@ class WorkerMetrics(Collector):
         }
         yield (
             "decisions",
-            "The decisions that the worker has made. Previews and repeated requests are not counted.",
+            "It counts the decisions that the worker has made. Previews and repeated requests are not counted.",
             "route model status reason",
             counters.decisions,
         )
         yield (
             "rejections",
-            "How often each candidate was turned down, and why.",
+            "It says how often each candidate was turned down, and why.",
             "candidate reason",
             counters.rejections,
         )
         yield (
             "reports",
-            "The completion, started and feedback events that were read, also again after a restart. The "
+            "It counts the completion, started and feedback events that were read, also again after a restart. The "
             "outcome is applied, duplicate, unmatched, unknown_model or unused.",
             "outcome",
             counters.reports,
         )
         yield (
             "calls",
-            "The calls whose completions were read. After a restart, those since the last checkpoint are counted again.",
+            "It counts the calls whose completions were read. After a restart, those since the last "
+            "checkpoint are counted again.",
             "model deployment status",
             outcomes,
         )
         spend = self._worker.state.spend
         yield (
             "cost",
-            "What the completed calls cost. Past 1,000 sets of labels, further tenants are counted as (other).",
+            "It adds up what the completed calls cost. Past 1,000 sets of labels, further tenants are counted as (other).",
             "model route tenant currency",
             spend.cost(),
         )
         yield (
             "tokens",
-            "The tokens that the completed calls used.",
+            "It counts the tokens that the completed calls used.",
             "model route tenant direction",
             spend.tokens(),
         )
         yield (
             "foreign_calls",
-            "The calls that were found in OpenTelemetry spans and LiteLLM logs. The outcome is converted, "
+            "It counts the calls that were found in OpenTelemetry spans and LiteLLM logs. The outcome is converted, "
             "unknown_model or invalid.",
             "outcome",
             counters.foreign_calls,
         )
-        yield "jobs", "The jobs that the worker has handed to a job runner.", "step", counters.jobs
+        yield "jobs", "It counts the jobs that the worker has handed to a job runner.", "step", counters.jobs
         yield (
             "dead_letters",
-            "The records that could not be handled, by the cause in their dead letters.",
+            "It counts the records that could not be handled, by the cause in their dead letters.",
             "cause",
             counters.dead_letters,
         )
         yield (
             "undelivered_replies",
-            "The copies of answers that did not reach a reply topic. The cause is unwritable if Kafka did "
+            "It counts the copies of answers that did not reach a reply topic. The cause is unwritable if Kafka did "
             "not take them, or overloaded if too many were waiting.",
             "cause",
             counters.undelivered_replies,
         )
         yield (
             "leases_dropped",
-            "The calls that stopped counting as in flight with no completion. The cause is expired after "
+            "It counts the calls that stopped counting as in flight with no completion. The cause is expired after "
             "lease_seconds, or evicted if the table was full.",
             "cause",
             {k: status["leases"][k] for k in ("expired", "evicted")},
@@ -144,13 +145,14 @@ class WorkerMetrics(Collector):
         )
         yield (
             "open_leases",
-            "The calls in flight that this worker has decided. Sum it over the workers for a total.",
+            "It counts the calls in flight that this worker has decided. Sum it over the workers for a total.",
             "",
             {(): status["leases"]["open"]},
         )
         yield (
             "inflight",
-            "The calls in flight as routing sees them. In fleet scope that includes the other workers' calls, so do not sum it.",
+            "It counts the calls in flight as routing sees them. In fleet scope that includes the other "
+            "workers' calls, so do not sum it.",
             "model deployment",
             {place: each["inflight"] for place, each in deployments.items()},
         )
@@ -176,7 +178,7 @@ class WorkerMetrics(Collector):
         )
         yield (
             "latency_seconds",
-            "The percentiles of latency that routing uses, over telemetry.window_seconds. They cannot be summed.",
+            "It gives the percentiles of latency that routing uses, over telemetry.window_seconds. They cannot be summed.",
             "model deployment metric percentile",
             latencies,
         )
@@ -191,7 +193,7 @@ class WorkerMetrics(Collector):
         age = {(): seen["age_ms"] / 1000} if "age_ms" in seen else {}
         yield (
             "telemetry_age_seconds",
-            "The time since the newest completion. It is absent before the first one.",
+            "It gives the time since the newest completion. It is absent before the first one.",
             "",
             age,
         )
@@ -204,21 +206,21 @@ class WorkerMetrics(Collector):
                 own[tp] = max(own[tp], lag.records)
         yield (
             "lag_records",
-            "The records that wait on this worker's own partitions. Sum it over the workers.",
+            "It counts the records that wait on this worker's own partitions. Sum it over the workers.",
             "topic partition",
             own,
         )
         lags = {(watch.group, *tp): lag for tp, lag in watch.by_partition.items()}
         yield (
             "group_lag_records",
-            "The records past the group's committed offset. Every worker reports every partition, so take "
+            "It counts the records past the group's committed offset. Every worker reports every partition, so take "
             "the maximum over the workers.",
             "group topic partition",
             {key: lag.records for key, lag in lags.items()},
         )
         yield (
             "group_stalled_seconds",
-            "For how long records have waited on a partition while its committed offset has not moved.",
+            "It says for how long records have waited on a partition while its committed offset has not moved.",
             "group topic partition",
             {key: lag.stalled_s for key, lag in lags.items()},
         )
@@ -230,14 +232,15 @@ class WorkerMetrics(Collector):
         amounts = {key: use.amount for key, use in uses.items()}
         yield (
             "budget_amount",
-            "The tenant's budget for one period, in the currency of the prices.",
+            "It gives the tenant's budget for one period, in the currency of the prices.",
             "tenant period",
             amounts,
         )
         spent = {key: use.spent for key, use in uses.items()}
         yield (
             "budget_spent",
-            "What all workers together have spent or reserved of the tenant's budget. Take the maximum over the workers.",
+            "It gives what all workers together have spent or reserved of the tenant's budget. Take the "
+            "maximum over the workers.",
             "tenant period",
             spent,
         )
