@@ -63,6 +63,7 @@ IN_PROCESS = {
     "adaptive": core.adaptive,
     "hashes": core.hashes,
     "litellm": core.litellm,
+    "replay": core.replay,
     "floor": core.floor,
     "growth": growth.growth,
     "tenants": limits.tenants,
@@ -102,6 +103,7 @@ ON_KAFKA = {
 }
 WITH_TARGETS = (
     "litellm",
+    "replay",
     "floor",
     "adaptive",
     "hashes",

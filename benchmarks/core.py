@@ -1,6 +1,5 @@
 """The engine alone: request bytes in, decision bytes out, lease taken."""
 
-import asyncio
 import itertools
 import os
 import subprocess
@@ -23,23 +22,24 @@ from selector import Completion, Engine, Request, parse_event, prefix_hashes
 from selector.model.events import REPORTS, REQUESTS
 
 
-def costs_us(config, count=20_000, open_leases=100, request=workload.request, is_public=False):
+def costs_us(load, count=20_000, open_leases=100, is_public=False):
     """Yields the microseconds of a decision and of a completion over each further `count` calls.
 
     They come in turns of 50 each, with every model measured. A decision takes the worker's path, or with `is_public`
     goes through `Engine.route`, which also makes it the caller's own copy.
     """
-    engine, candidates = Engine(policy_of(config)), len(config["providers"]["models"])
+    engine, candidates = Engine(policy_of(load.config)), len(load.config["providers"]["models"])
+    request = load.request
     now = 1000.0
     for n in range(-500 * candidates, 0):
-        engine.observe(parse_event(workload.completion(n, candidates), REPORTS, Completion), now)
+        engine.observe(parse_event(load.completion(n), REPORTS, Completion), now)
     for n in range(-open_leases, 0):
         engine.route(parse_event(request(n - 10**9), REQUESTS, Request), now)
     for start in itertools.count(0, count):
         deciding_s = learning_s = 0.0
         for first in range(start, start + count, 50):
             requests = [request(n) for n in range(first, first + 50)]
-            completions = [workload.completion(n, candidates) for n in range(first, first + 50)]
+            completions = [load.completion(n) for n in range(first, first + 50)]
             now += 0.005
             began_s = time.perf_counter()
             for data in requests:
@@ -57,8 +57,14 @@ def costs_us(config, count=20_000, open_leases=100, request=workload.request, is
         yield deciding_s / count * 1e6, learning_s / count * 1e6
 
 
-def cost_us(config):
-    return next(costs_us(config))
+def in_turns(meters, turns=20):
+    """Each meter's mean. They take short turns, so that a slow second falls on all of them."""
+    rounds = [[next(meter) for meter in meters] for _ in range(turns)]
+    return [fmean(column) for column in zip(*rounds, strict=True)]
+
+
+def decision_us(load, count=1000, **options):
+    return (deciding for deciding, _ in costs_us(load, count, **options))
 
 
 def floor(runs):
@@ -96,20 +102,18 @@ def memory(runs):
 
 
 def core(runs):
-    deciding, learning = zip(*(cost_us(workload.config()) for _ in range(runs)), strict=True)
-    print(f"multi_factor, 8 candidates, us: decision {spread(deciding, 1)}, completion {spread(learning, 1)}")
-    public = [next(costs_us(workload.config(), is_public=True))[0] for _ in range(runs)]
-    print(f"The same through Engine.route, us: {spread(public, 1)}")
+    for load in (workload.realistic(), workload.plain()):
+        deciding, learning = zip(*(next(costs_us(load)) for _ in range(runs)), strict=True)
+        print(f"The {load.name} policy, us: decision {spread(deciding, 1)}, completion {spread(learning, 1)}")
+        ratios = [
+            in_turns([decision_us(load, is_public=each) for each in (True, False)]) for _ in range(runs)
+        ]
+        print(f"  through Engine.route: {workload.ratio(*zip(*ratios, strict=True))}")
 
 
 def adaptive(runs):
-    """The two take turns of 1,000 calls, so that a slow second falls on both."""
-    pairs = []
-    for _ in range(runs):
-        meters = [costs_us(workload.config(algorithm=each), 1000) for each in ({"type": "adaptive"}, None)]
-        turns = [[next(meter)[0] for meter in meters] for _ in range(20)]
-        pairs.append([fmean(column) for column in zip(*turns, strict=True)])
-    ours, theirs = zip(*pairs, strict=True)
+    loads = [workload.plain(algorithm=each) for each in ({"type": "adaptive"}, None)]
+    ours, theirs = zip(*(in_turns([*map(decision_us, loads)]) for _ in range(runs)), strict=True)
     print(f"adaptive, us a decision: {spread(ours, 1)}; multi_factor {spread(theirs, 1)}")
     verdict("adaptive against multi_factor", times(ours, theirs), at_most=2)
 
@@ -182,32 +186,56 @@ def litellm(runs):
         return
     from benchmarks.litellm_peer import select_us
 
-    theirs, ours = zip(
-        *((asyncio.run(select_us()), cost_us(workload.config())[0]) for _ in range(runs)), strict=True
-    )
-    print(f"LiteLLM's latency-based select, us: {spread(theirs)}; a decision of ours {spread(ours, 1)}")
-    verdict("in process, quicker than LiteLLM", times(theirs, ours), at_least=15)
+    for load, is_limited in ((workload.realistic(), True), (workload.plain(), False)):
+        pairs = [in_turns([select_us(is_limited), decision_us(load)]) for _ in range(runs)]
+        theirs, ours = zip(*pairs, strict=True)
+        print(
+            f"The {load.name} policy, us: LiteLLM's select {spread(theirs)}; a decision of ours {spread(ours, 1)}"
+        )
+        verdict(f"in process, quicker than LiteLLM, {load.name}", times(theirs, ours), at_least=17)
+
+
+def _write_events(path, load, count):
+    """A thousand calls a second, each of which ends 100 calls later."""
+    with path.open("wb") as file:
+        for n in range(count):
+            for kind, event in ((b"request", load.request(n)), (b"completion", load.completion(n - 100))):
+                file.write(b'{"type": "%s", "time": %f, %s\n' % (kind, n / 1000, event[1:]))
+
+
+def _replay(folder, load, count):
+    """The seconds of processor time that `selector replay` takes, and its peak megabytes."""
+    config, events = Path(folder, "policy.yaml"), Path(folder, "events.jsonl")
+    config.write_text(yaml.safe_dump(load.config))
+    _write_events(events, load, count)
+    process = subprocess.Popen([SELECTOR, "replay", events, "--config", config], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def replay(runs, count=50_000):
+    """The time to start and to replay one call is taken off, since it would bring every ratio nearer to 1."""
+    loads = [workload.plain(), workload.limited("worker"), workload.limited("cluster"), workload.realistic()]
+    with tempfile.TemporaryDirectory() as folder:
+        rounds = [
+            [(_replay(folder, load, count)[0] - _replay(folder, load, 1)[0]) / count * 1e6 for load in loads]
+            for _ in range(runs)
+        ]
+    plain, *limited, realistic = columns = list(zip(*rounds, strict=True))
+    for load, each_us in zip(loads, columns, strict=True):
+        print(f"Replay, us a call, {load.name}: {spread(each_us, 1)}")
+    for load, each_us in zip(loads[1:], limited, strict=False):
+        verdict(f"{load.name}, against plain", times(each_us, plain), at_most=1.7)
+    print(f"  realistic against plain: {workload.ratio(realistic, plain)}")
 
 
 def files(runs):
     """Replay of ever longer input, and loading the largest public config. Each runs once."""
     for count in (30_000, 300_000, 900_000):
         with tempfile.TemporaryDirectory() as folder:
-            config, events = Path(folder, "policy.yaml"), Path(folder, "events.jsonl")
-            config.write_text(yaml.safe_dump(workload.config()))
-            with events.open("wb") as file:
-                for n in range(count):
-                    for kind, event in (
-                        (b"request", workload.request(n)),
-                        (b"completion", workload.completion(n)),
-                    ):
-                        file.write(b'{"type": "%s", "time": %f, %s\n' % (kind, n / 1000, event[1:]))
-            began_s = time.perf_counter()
-            process = subprocess.Popen(
-                [SELECTOR, "replay", events, "--config", config], stdout=subprocess.DEVNULL
-            )
-            peak_mb = os.wait4(process.pid, 0)[2].ru_maxrss / 1000
-            print(f"Replay of {count:,} calls: {time.perf_counter() - began_s:.1f} s, peak {peak_mb:.0f} MB")
+            took_s, peak_mb = _replay(folder, workload.plain(), count)
+            print(f"Replay of {count:,} calls: {took_s:.1f} s, peak {peak_mb:.0f} MB")
     began_s = time.perf_counter()
     selector(
         "config",

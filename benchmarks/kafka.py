@@ -18,13 +18,14 @@ from benchmarks.workload import ratio, spread, times, verdict
 from harness.rig import Rig, until
 
 PARTITIONS = 4
+PLAIN = workload.plain()
 
 
 @contextmanager
-def fresh_rig(broker):
+def fresh_rig(broker, load=PLAIN):
     with tempfile.TemporaryDirectory() as folder, Rig(broker, folder) as rig:
         rig.create(requests=PARTITIONS, completions=PARTITIONS, decisions=PARTITIONS)
-        rig.configure(workload.config())
+        rig.configure(load.config)
         yield rig
 
 
@@ -39,11 +40,11 @@ def echo(rig, kind):
         process.wait()
 
 
-def _fill(rig, count, completions):
+def _fill(rig, count, completions, load=PLAIN):
     for n in range(count):
-        rig.send("requests", workload.request(n), key=b"%d" % n, partition=n % PARTITIONS)
+        rig.send("requests", load.request(n), key=b"%d" % n, partition=n % PARTITIONS)
         if completions:
-            rig.send("completions", workload.completion(n), partition=n % PARTITIONS)
+            rig.send("completions", load.completion(n), partition=n % PARTITIONS)
     rig.producer.flush()
 
 
@@ -63,10 +64,10 @@ def _written(rig):
     consumer.close()
 
 
-def worker_rate(broker, *options, count=150_000, watch=None):
+def worker_rate(broker, *options, count=150_000, watch=None, load=PLAIN):
     """Decisions a second, until the last completion is applied too, and megabytes at the end."""
-    with fresh_rig(broker) as rig, _written(rig) as written:
-        _fill(rig, count, completions=True)
+    with fresh_rig(broker, load) as rig, _written(rig) as written:
+        _fill(rig, count, completions=True, load=load)
         worker = rig.start(*options, wait=False)
 
         def progress():
@@ -78,20 +79,22 @@ def worker_rate(broker, *options, count=150_000, watch=None):
         return _rate(progress, count), psutil.Process(worker.process.pid).memory_info().rss / 1e6
 
 
-def faust_rate(broker, count=15_000):
+def faust_rate(broker, count=15_000, load=PLAIN):
     with fresh_rig(broker) as rig, _written(rig) as written:
-        _fill(rig, count, completions=False)
+        _fill(rig, count, completions=False, load=load)
         with echo(rig, "faust"):
             return _rate(written, count)
 
 
 def throughput(broker, runs):
-    ours, memory, theirs = zip(
-        *((*worker_rate(broker), faust_rate(broker)) for _ in range(runs)), strict=True
-    )
-    print(f"Decisions/s, one completion each: {spread(ours)}; plain Faust echo {spread(theirs)}")
-    print(f"Worker memory after that, MB: {spread(memory)}")
-    verdict("through Kafka, against Faust", times(ours, theirs), at_least=4.5)
+    for load in (workload.realistic(), PLAIN):
+        rounds = [(*worker_rate(broker, load=load), faust_rate(broker, load=load)) for _ in range(runs)]
+        ours, memory, theirs = zip(*rounds, strict=True)
+        print(
+            f"Decisions/s, {load.name}, one completion each: {spread(ours)}; plain Faust echo {spread(theirs)}"
+        )
+        print(f"Worker memory after that, MB: {spread(memory)}")
+        verdict(f"through Kafka, against Faust, {load.name}", times(ours, theirs), at_least=5)
 
 
 def _holding_mb(broker, count=100_000):

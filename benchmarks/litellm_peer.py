@@ -4,6 +4,7 @@ Install `litellm==1.114.2` in an environment of its own, beside this package. It
 time, so in simulation its strategies choose among the deployments that our engine leaves available.
 """
 
+import asyncio
 import os
 import random
 import time
@@ -15,17 +16,20 @@ os.environ |= {"LITELLM_OFFLINE_MODE": "true", "LITELLM_LOCAL_MODEL_COST_MAP": "
 
 import litellm
 
+from benchmarks.workload import LIMITS
 from selector.analysis.simulation.baselines import EndpointPicker
 
 MESSAGES = [{"role": "user", "content": "hi"}]
 EPOCH_S = 1_767_225_600
 
 
-def router_for(labels, strategy, **arguments):
+def router_for(labels, strategy, is_limited=False, **arguments):
+    limits = {"rpm": LIMITS["rpm"], "tpm": LIMITS["tpm"]} if is_limited else {}
     entries = [
         {
             "model_name": "pool",
-            "litellm_params": {"model": "openai/gpt-4o", "api_key": "none", "api_base": "http://127.0.0.1:9"},
+            "litellm_params": {"model": "openai/gpt-4o", "api_key": "none", "api_base": "http://127.0.0.1:9"}
+            | limits,
             "model_info": {"id": label, "max_input_tokens": 128_000},
         }
         for label in labels
@@ -120,17 +124,28 @@ ROUTERS = {
 }
 
 
-async def select_us(count=2000):
-    """Microseconds for one latency-based `select` over 8 measured deployments."""
-    labels = [f"model-{n}" for n in range(8)]
-    router = router_for(labels, "latency-based-routing")
-    for n in range(160):
-        report(
-            router.lowestlatency_logger, labels[n % 8], str(n), 150 + n * 7919 % 499, 2500, 150, time.time()
-        )
-    began_s = time.perf_counter()
-    for _ in range(count):
-        await router.select("pool", {"stream": True, "metadata": {}}, messages=MESSAGES)
-    elapsed_s = time.perf_counter() - began_s
-    router.retire()
-    return elapsed_s / count * 1e6
+def select_us(is_limited, count=200):
+    """Yields the microseconds of one latency-based `select` over each further `count`, with every deployment measured.
+
+    There are 8 deployments, or with `is_limited` 16 with `rpm` and `tpm`, which this strategy heeds. LiteLLM gets its
+    quickest case: a prompt of two letters, and no `enable_pre_call_checks`, which makes it many times slower.
+    """
+    labels = [f"model-{n}" for n in range(16 if is_limited else 8)]
+    router = router_for(labels, "latency-based-routing", is_limited)
+
+    async def turn():
+        began_s = time.perf_counter()
+        for _ in range(count):
+            await router.select("pool", {"stream": True, "metadata": {}}, messages=MESSAGES)
+        return (time.perf_counter() - began_s) / count * 1e6
+
+    for n in range(20 * len(labels)):
+        label = labels[n % len(labels)]
+        report(router.lowestlatency_logger, label, str(n), 150 + n * 7919 % 499, 2500, 150, time.time())
+    try:
+        with asyncio.Runner() as runner:
+            runner.run(turn())  # its first calls load modules
+            while True:
+                yield runner.run(turn())
+    finally:
+        router.retire()

@@ -12,7 +12,8 @@ from harness.builders import ROOT
 
 # The least of 20 short stretches, since the noise of a shared machine only ever adds time.
 _CORE = (
-    "from benchmarks import core, workload as w; costs = core.costs_us(w.config(algorithm={}), 1000);"
+    "from benchmarks import core, workload as w; plain = getattr(w, 'plain', w.config);"
+    "costs = core.costs_us(plain(algorithm={}), 1000);"
     "print([min(each) for each in zip(*(next(costs) for _ in range(20)))])"
 )
 _KAFKA = "from benchmarks import kafka; print(list(kafka.worker_rate({!r})))"
