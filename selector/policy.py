@@ -24,6 +24,7 @@ from selector.model.tenants import Tenant
 from selector.signals.guards import Guard
 from selector.signals.keyword_index import KeywordIndex
 from selector.signals.learned import LearnedSignals
+from selector.signals.metadata_index import MetadataIndex
 from selector.signals.rules import Condition
 from selector.tables.state import TableLayout
 
@@ -76,6 +77,7 @@ class Recipe:
     default_route: Route | None
     thresholds: Mapping[str, float]
     keyword_index: KeywordIndex
+    metadata_index: MetadataIndex
     content_signals: Mapping[str, str]
     by_confidence: bool
     has_tiers: bool

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import groupby
 from typing import NamedTuple, TypeVar, cast
 
 from selector.model.decision import Choice, Fallback, Quality
@@ -32,6 +33,23 @@ class Endpoint(NamedTuple):
     as_other_model: Fallback
 
 
+class Tier(NamedTuple):
+    """Endpoints of one candidate that have the same priority, in the order of the policy."""
+
+    endpoints: tuple[Endpoint, ...]
+    is_even: bool  # whether their weights are equal
+
+
+def tiers_of(endpoints: Sequence[Endpoint]) -> list[Tier]:
+    """Highest priority first. A deployment of weight 0 is drained: it serves only when no other can."""
+
+    def standing(endpoint: Endpoint) -> tuple[bool, int]:
+        return endpoint.state.spec.weight > 0, endpoint.state.spec.priority
+
+    groups = [tuple(group) for _, group in groupby(sorted(endpoints, key=standing, reverse=True), standing)]
+    return [Tier(group, len({each.state.spec.weight for each in group}) == 1) for group in groups]
+
+
 @dataclass(slots=True, eq=False)
 class LiveCandidate:
     """A candidate joined to its live tables, with those of its endpoints that are still allowed."""
@@ -45,6 +63,12 @@ class LiveCandidate:
     label: str
     quality: float | None
     price: Price
+    _tiers: list[Tier] | None = None
+
+    def tiers(self) -> list[Tier]:
+        if self._tiers is None:
+            self._tiers = tiers_of(self.endpoints)
+        return self._tiers
 
     def health(self, now_s: float) -> float:
         """The recent share of calls that did not fail, on the best deployment."""
@@ -77,6 +101,7 @@ class RoutingContext:
     output_budget: int | None
     output_tokens: int
     tables: Tables
+    is_explained: bool = False  # whether the decision gives the evidence for every candidate
     affinity_key: str | None = None
     session_key: str | None = None  # set when a session is protected
     cached_prefixes: Sequence[CachedPrefix] = ()

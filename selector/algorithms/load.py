@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from itertools import islice
 from math import ceil
+from operator import attrgetter
 
 from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext
 
 # Two errors in a row stay below the least, so that chance moves no traffic.
 _LEAST_EXCESS, _MAX_EXCESS = 0.2, 0.9
+_INFLIGHT = attrgetter("state.inflight")
 
 
 def endpoint_loads(endpoints: Sequence[Endpoint], context: RoutingContext) -> list[int]:
-    counts = [endpoint.state.inflight for endpoint in endpoints]
+    counts = [*map(_INFLIGHT, endpoints)]
     if context.now_s >= context.tables.feed.unserved_until_s:
         return counts
     return _corrected(counts, [_unserved_share(endpoint, context) for endpoint in endpoints])

@@ -15,7 +15,7 @@ class Shuffle(BaseRanker[Section]):
         best: dict[str, tuple[float, Endpoint]] = {}
         weights: dict[str, float] = {}
         for candidate in pool:
-            endpoints = _first_in_line(candidate)
+            endpoints = candidate.tiers()[0].endpoints
             weights[candidate.label] = sum(each.state.spec.weight for each in endpoints)
             best[candidate.label] = max(
                 ((_ticket(key, candidate, each), each) for each in endpoints), key=lambda pair: pair[0]
@@ -27,13 +27,6 @@ class Shuffle(BaseRanker[Section]):
         favoured = () if context.affinity_key else (best[label][1],)
         message = f"{label} was drawn, with a share of {scores[label]:.0%}."
         return Ranking(order, scores, "weighted_draw", message, favoured=favoured, favoured_by="weight")
-
-
-def _first_in_line(candidate: LiveCandidate) -> list[Endpoint]:
-    """Those of the highest priority. A deployment of weight 0 comes after all others."""
-    standing = [(each.state.spec.weight > 0, each.state.spec.priority) for each in candidate.endpoints]
-    top = max(standing)
-    return [each for each, its in zip(candidate.endpoints, standing, strict=True) if its == top]
 
 
 def _ticket(key: str, candidate: LiveCandidate, endpoint: Endpoint) -> float:

@@ -1,11 +1,11 @@
 """Builds a route's ranker or looper from its `algorithm` block."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from selector.algorithms import ALGORITHMS, RETIRED
-from selector.algorithms.base import Ranker
+from selector.algorithms.base import BaseRanker, Ranker
 from selector.algorithms.binding import BindContext
 from selector.algorithms.static import Static
 from selector.config.dialect import block_of, blocks_of
@@ -48,6 +48,15 @@ class AlgorithmBuilder:
     shared: SharedBlocks
     resources: Resources
     diagnostics: Diagnostics
+    _rankers: dict[tuple[type, str], Ranker] = field(default_factory=dict)
+
+    def shared_ranker(self, ranker: Ranker) -> Ranker:
+        """The first ranker with the same settings, so that routes share its caches. One that binds is its route's alone."""
+        if type(ranker).bind is not BaseRanker.bind:
+            return ranker
+        return self._rankers.setdefault(
+            (type(ranker), repr((ranker.settings, ranker.follows_prefixes))), ranker
+        )
 
     def ranker(self, algorithm: Algorithm, path: KeyPath) -> Ranker:
         name = algorithm.type

@@ -185,6 +185,7 @@ def _recipe(
         default_route=compiler.single(default_model, "default_model") if default_model else None,
         thresholds=library.thresholds,
         keyword_index=library.keyword_index,
+        metadata_index=library.metadata_index,
         content_signals=library.content_signals,
         by_confidence=by_confidence,
         has_tiers=has_tiers,

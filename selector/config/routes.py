@@ -40,7 +40,7 @@ class RouteCompiler:
         self, entry: RouteEntry, library: SignalLibrary, domain_scores: Mapping[str, float], path: KeyPath
     ) -> Route:
         algorithm, at = entry.algorithm, (*path, "algorithm")
-        ranker = self._ranker(algorithm, at)
+        ranker = self.builder.shared_ranker(self._ranker(algorithm, at))
         if ranker.quality and (index := ranker.quality.index) not in self.book.indices:
             problem = f"unknown index{suggest(index, self.book.indices)}"
             self.diagnostics.fault((*at, algorithm.type, "quality", "index"), problem)

@@ -18,7 +18,7 @@ class BoundedDict(OrderedDict[K, V]):
         """A key that is already there keeps its position."""
         self[key] = value
         if len(self) > self.limit:
-            self.popitem(last=False)
+            self.popitem(False)
 
     def put_last(self, key: K, value: V) -> None:
         self.put(key, value)

@@ -26,17 +26,23 @@ class Availability(NamedTuple):
 
 def check_availability(route: Route, pool: Pool, context: RoutingContext) -> Availability | None:
     """None in the usual case, when no eligible deployment is blocked."""
-    now_s = context.now_s
+    now_s, blocked = context.now_s, None
+    # Queued work is paced, so no amount of room makes sure that it is taken.
+    tokens = inf if context.queue else context.input_tokens + context.output_tokens
     for deployment in pool.deployments:
-        if deployment.next_check_s <= now_s:
-            break
-    else:
-        return None
-    blocked = {
-        deployment.label: blocks
-        for deployment in pool.deployments
-        if deployment.next_check_s <= now_s and (blocks := blocks_of(deployment, context))
-    }
+        if deployment.next_check_s <= now_s or (
+            deployment.room_tokens <= tokens and deployment.measure_room(now_s) <= tokens
+        ):
+            blocked = blocked or {}
+            if blocks := blocks_of(deployment, context):
+                blocked[deployment.label] = blocks
+    return None if blocked is None else _without_blocked(route, pool, blocked, context)
+
+
+def _without_blocked(
+    route: Route, pool: Pool, blocked: dict[str, Blocks], context: RoutingContext
+) -> Availability | None:
+    now_s = context.now_s
     if blocked and route.ranker.learns_slots:
         for deployment in pool.deployments:
             if (
@@ -58,10 +64,10 @@ def check_availability(route: Route, pool: Pool, context: RoutingContext) -> Ava
         )
         return [candidate.limited_to(endpoints) for candidate, endpoints in kept if endpoints]
 
-    candidates = tolerating(lambda blocks: not blocks) if blocked else pool.eligible
+    candidates = pool.without(blocked) if blocked else pool.eligible
     if now_s < context.tables.feed.unserved_until_s and (passed_over := outdone(route, candidates, context)):
         blocked |= passed_over
-        candidates = tolerating(lambda blocks: not blocks)
+        candidates = pool.without(blocked)
     if not blocked:
         return None
     if not candidates and pool.deployments[0].feed.is_stale(now_s):

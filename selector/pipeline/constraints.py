@@ -4,9 +4,11 @@ The result depends on the policy and a few request fields, never on telemetry, s
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from selector.algorithms.context import LiveCandidate, RoutingContext
@@ -20,10 +22,13 @@ from selector.tables.deployments import DeploymentState
 from selector.tables.state import Tables
 
 MAX_CACHED_POOLS = 4096
+_MAX_REMAINING = 4  # of one pool
 _NOTHING: frozenset[str] = frozenset()
+_ALL_BUT_MODEL = attrgetter(*(name for name in Candidate.__slots__ if name != "model"))
 
 
-class Pool(NamedTuple):
+@dataclass(slots=True)
+class Pool:
     """A route's candidates after the hard constraints. It is cached, so nothing may change it."""
 
     everyone: Sequence[LiveCandidate]
@@ -35,6 +40,22 @@ class Pool(NamedTuple):
     # Eligible candidates that are not known to read the request's images, audio or video.
     unproven: frozenset[str]
     has_doubts: bool  # whether any is unproven, or has a window that is not known exactly
+    _remaining: dict[tuple[str, ...], Sequence[LiveCandidate]] = field(default_factory=dict)
+
+    def only(self, candidate: LiveCandidate) -> "Pool":
+        deployments = [each.state for each in candidate.endpoints]
+        return replace(self, eligible=[candidate], deployments=deployments, _remaining={})
+
+    def without(self, deployments: Collection[str]) -> Sequence[LiveCandidate]:
+        """The eligible candidates less these deployments. Rankers cache by candidate, so the same ones come again."""
+        if (remaining := self._remaining.get(key := tuple(deployments))) is None:
+            if len(self._remaining) >= _MAX_REMAINING:
+                self._remaining.clear()
+            kept = ((c, [e for e in c.endpoints if e.state.label not in deployments]) for c in self.eligible)
+            remaining = self._remaining[key] = tuple(
+                c.limited_to(endpoints) for c, endpoints in kept if endpoints
+            )
+        return remaining
 
 
 class Needs(NamedTuple):
@@ -77,6 +98,8 @@ class Constraints:
         self._candidates = cache(
             lambda route: [bind(candidate, route, tables) for candidate in route.candidates]
         )
+        self._first_alike: dict[object, Route] = {}
+        self._alike = cache(self._find_alike)
         self._pool = lru_cache(MAX_CACHED_POOLS)(self._filter)
 
     def apply(self, route: Route, context: RoutingContext) -> Pool:
@@ -85,7 +108,7 @@ class Constraints:
         tokens = context.size.least if context.size else context.input_tokens
         # Sizes are rounded up to the next limit that any model has: the same models fit, and few keys remain.
         return self._pool(
-            route,
+            self._alike(route),
             needed_capabilities(request) if asks else _NOTHING,
             self._windows[bisect_left(self._windows, tokens + (budget or 0))],
             self._inputs[bisect_left(self._inputs, tokens)] if self._has_input_limits else 0,
@@ -98,6 +121,12 @@ class Constraints:
             self._excludable.intersection(request.exclude) if request.exclude else _NOTHING,
             context.restrictions,
         )
+
+    def _find_alike(self, route: Route) -> Route:
+        """Routes that differ in nothing that `_filter` reads share their pools, and so what rankers cache for them."""
+        candidates = tuple((each.model.name, *_ALL_BUT_MODEL(each)) for each in route.candidates)
+        index = route.ranker.quality.index if route.ranker.quality else None
+        return self._first_alike.setdefault((candidates, route.requirements, index), route)
 
     def _filter(self, route: Route, *fields: object) -> Pool:
         needs = Needs._make(fields)
@@ -127,7 +156,14 @@ class Constraints:
         unproven = frozenset(c.label for c in eligible if media & c.spec.model.unknown_capabilities)
         has_doubts = bool(unproven) or any(c.spec.model.min_context_tokens for c in eligible)
         return Pool(
-            everyone, eligible, deployments, rejected, rejected_deployments, distinct, unproven, has_doubts
+            everyone,
+            tuple(eligible),
+            deployments,
+            rejected,
+            rejected_deployments,
+            distinct,
+            unproven,
+            has_doubts,
         )
 
 

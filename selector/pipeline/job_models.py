@@ -41,7 +41,7 @@ def place_named(
     unavailable = {name: Unavailability(reasons, is_excluded=True) for name, reasons in pool.rejected.items()}
     # Each is checked alone, because one named model cannot stand in for another.
     for candidate in pool.eligible:
-        alone = pool._replace(eligible=[candidate], deployments=[each.state for each in candidate.endpoints])
+        alone = pool.only(candidate)
         left, blocked, is_last_resort = check_availability(route.named, alone, context) or (
             [candidate],
             {},

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import ceil, log
-from typing import cast
+from typing import Any
 
-from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext, unit_hash
+from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext, tiers_of, unit_hash
 from selector.algorithms.load import placement_loads
 from selector.model.decision import Fallback
+from selector.tables.latency import OWN_TTFT
 
 MAX_FALLBACKS = 5
 # A preferred deployment stands until it holds this much more than its share of the calls in flight.
@@ -25,34 +26,41 @@ def place(
     """The endpoint, and the rule that chose it. An algorithm's `favoured` endpoints stand in for load and latency."""
     if len(candidate.endpoints) == 1:
         return candidate.endpoints[0], "only_one"
-    endpoints = [endpoint for endpoint in favoured if endpoint.state.spec.weight] or candidate.endpoints
-    top = max(map(_tier, endpoints))
-    tier = [endpoint for endpoint in endpoints if _tier(endpoint) == top]
+    tier: Sequence[Endpoint]
+    tier, is_even = candidate.tiers()[0]
+    if favoured := favoured and [endpoint for endpoint in favoured if endpoint.state.spec.weight]:
+        if len(favoured) == 1:
+            return favoured[0], "predicted"
+        tier, is_even = (
+            (favoured, is_even) if len(tier) == len(candidate.endpoints) else tiers_of(favoured)[0]
+        )
     if len(tier) == 1:
-        return tier[0], "priority" if len(endpoints) > 1 else "predicted"
+        return tier[0], "priority"
 
     weigh: Weigh = _weight
     # An algorithm that favours endpoints has allowed for slow start itself.
-    if context.now_s < candidate.state.warm_from_s and endpoints is candidate.endpoints:
-        weigh = partial(_weight_in_slow_start, context.now_s)
-    preferred, rule = _preference(tier, context, weigh)
+    if context.now_s < candidate.state.warm_from_s and not favoured:
+        weigh, is_even = partial(_weight_in_slow_start, context.now_s), False
     loads = placement_loads(tier, context)
-    if preferred is not None and not _is_overloaded(preferred, tier, loads, weigh):
-        return preferred, rule
-    if endpoints is not candidate.endpoints:
+    if context.affinity_key is not None or not is_even:
+        preferred, rule = _preference(tier, context, weigh)
+        if preferred is not None and not _is_overloaded(preferred, tier, loads, weigh):
+            return preferred, rule
+    if favoured:
         return tier[0], "predicted"
-    by_weight = [load / weigh(endpoint) for endpoint, load in zip(tier, loads, strict=True)]
-    lightest = min(by_weight)
-    idle = [endpoint for endpoint, load in zip(tier, by_weight, strict=True) if load == lightest]
-    if len(idle) == 1:
-        return idle[0], "least_busy"
-    if all(endpoint.state.latency.is_measured("ttft") for endpoint in idle):
-        ttfts_ms = [cast(float, endpoint.state.latency["ttft", 50]) for endpoint in idle]
-        idle = [
-            endpoint
-            for endpoint, ms in zip(idle, ttfts_ms, strict=True)
-            if ms <= min(ttfts_ms) * _LATENCY_BAND
-        ]
+    by_weight: Sequence[float] = (
+        loads if is_even else [load / weigh(each) for each, load in zip(tier, loads, strict=True)]
+    )
+    if by_weight.count(lightest := min(by_weight)) == 1:
+        return tier[by_weight.index(lightest)], "least_busy"
+    return _quickest([each for n, each in enumerate(tier) if by_weight[n] == lightest], context)
+
+
+def _quickest(idle: list[Endpoint], context: RoutingContext) -> tuple[Endpoint, str]:
+    """One of several endpoints that are equally busy."""
+    ttfts_ms: list[Any] = [endpoint.state.latency[OWN_TTFT, 50] for endpoint in idle]
+    if None not in ttfts_ms and max(ttfts_ms) > (bound_ms := min(ttfts_ms) * _LATENCY_BAND):
+        idle = [endpoint for n, endpoint in enumerate(idle) if ttfts_ms[n] <= bound_ms]
         if len(idle) == 1:
             return idle[0], "latency"
     return idle[int(context.draw() * len(idle))], "least_busy"
@@ -89,11 +97,6 @@ def _is_overloaded(endpoint: Endpoint, tier: Sequence[Endpoint], loads: Sequence
     return load >= ceil(_OVERLOAD_RATIO * share * (sum(loads) + 1)) + _OVERLOAD_SLACK
 
 
-def _tier(endpoint: Endpoint) -> tuple[bool, int]:
-    """A deployment of weight 0 is drained: it serves only when no other can."""
-    return endpoint.state.spec.weight > 0, endpoint.state.spec.priority
-
-
 def _weight(endpoint: Endpoint) -> float:
     return endpoint.state.spec.weight or 1.0
 
@@ -102,14 +105,19 @@ def _weight_in_slow_start(now_s: float, endpoint: Endpoint) -> float:
     return _weight(endpoint) * endpoint.state.slow_start(now_s)
 
 
-def _load(endpoint: Endpoint) -> float:
-    return endpoint.state.inflight / _weight(endpoint)
+def _by_load_and_weight(endpoint: Endpoint) -> tuple[float, float]:
+    return endpoint.state.inflight / _weight(endpoint), -_weight(endpoint)
 
 
-def _by_preference(endpoints: Sequence[Endpoint]) -> Sequence[Endpoint]:
-    return sorted(
-        endpoints, key=lambda endpoint: (_tier(endpoint), -_load(endpoint), _weight(endpoint)), reverse=True
-    )
+def _by_preference(candidate: LiveCandidate) -> list[Endpoint]:
+    ordered: list[Endpoint] = []
+    for endpoints, is_even in candidate.tiers():
+        if is_even and len(endpoints) == 2:  # the usual tier, which costs a third as much without `sorted`
+            first, second = endpoints
+            ordered += (second, first) if second.state.inflight < first.state.inflight else endpoints
+        else:
+            ordered += sorted(endpoints, key=_by_load_and_weight)
+    return ordered
 
 
 def fallback_chain(
@@ -118,14 +126,14 @@ def fallback_chain(
     """The winner's other deployments, then the other candidates in order. One place is always kept for those."""
     chain = []
     if len(winner.endpoints) > 1:
-        siblings = [
-            endpoint.as_same_model for endpoint in _by_preference(winner.endpoints) if endpoint is not chosen
-        ]
-        chain = siblings[: MAX_FALLBACKS - (len(others) > 1)]
+        for endpoint in _by_preference(winner):
+            if endpoint is not chosen:
+                chain.append(endpoint.as_same_model)
+        del chain[MAX_FALLBACKS - (len(others) > 1) :]
     for candidate in others:
         if candidate is not winner:
             for endpoint in (
-                candidate.endpoints if len(candidate.endpoints) == 1 else _by_preference(candidate.endpoints)
+                candidate.endpoints if len(candidate.endpoints) == 1 else _by_preference(candidate)
             ):
                 chain.append(
                     endpoint.as_same_model if candidate.state is winner.state else endpoint.as_other_model

@@ -1,6 +1,5 @@
 """Stage 1: which route serves a request, and how that route's plugins would change it."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import cache
 
@@ -16,15 +15,13 @@ from selector.model.specs import Edits
 from selector.model.tenants import Restrictions
 from selector.model.text_size import text_size
 from selector.pipeline.guards import apply_guards, without_embedded_text
+from selector.pipeline.matching import match_route
 from selector.pipeline.names import route_by_name
+from selector.pipeline.route_index import RouteIndex
 from selector.policy import Policy, Recipe, Route
-from selector.signals.facts import Facts
-from selector.signals.rules import MISS
 from selector.tables.affinity import affinity_key
 from selector.tables.prefixes import Prompt
 from selector.tables.state import Tables
-
-MAX_LISTED_SIGNALS = 128
 
 
 class Router:
@@ -33,6 +30,7 @@ class Router:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._pinned = cache(self._pin)
+        self._index = cache(RouteIndex)
         self._models_of = cache(self._listed_models)
 
     def guard_and_find(
@@ -91,7 +89,7 @@ class Router:
         elif recipe.name != "default":
             decision["recipe"] = recipe.name
         if route is None and recipe is not None:
-            route = _match(recipe, request, decision, allowed, found, can_wait)
+            route = match_route(recipe, self._index(recipe), request, decision, allowed, found, can_wait)
             if route is None and allowed is not None:
                 raise Refusal("unavailable", "tenant_route", "None of the tenant's routes matches.")
             route = route or recipe.default_route
@@ -128,106 +126,6 @@ class Router:
         )
 
 
-def _match(
-    recipe: Recipe,
-    request: Request,
-    decision: Decision,
-    allowed: frozenset[str] | None,
-    found: JobOutput | None,
-    can_wait: bool,
-) -> Route | None:
-    facts = Facts(request, recipe.thresholds, recipe.learned, found.signals if found else None)
-    unread: set[str] = set()
-    try:
-        return _best(recipe, facts, unread, allowed, can_wait)
-    finally:
-        if facts.readings:
-            _list_signals(facts, unread, decision)
-
-
-def _list_signals(facts: Facts, unread: set[str], decision: Decision) -> None:
-    """A long list loses its plain misses, which say nothing that their absence does not."""
-    known = {key: reading for key, reading in facts.readings.items() if reading.known}
-    unknown = [key for key in facts.readings if key not in known]
-    if not facts.request.explain:
-        if unread or len(known) > MAX_LISTED_SIGNALS:
-            kept = {
-                key: reading
-                for key, reading in known.items()
-                if reading.matched or reading.confidence or reading.value or key in facts.always_listed
-            }
-            left_out = Counter(key.partition(":")[0] for key in known if key not in kept)
-            left_out["keyword"] += len(unread.difference(facts.readings))
-            known = kept
-            if left_out.total():
-                decision["signals_left_out"] = dict(+left_out)
-        if len(unknown) > MAX_LISTED_SIGNALS:
-            decision["unknown_signals_left_out"] = len(unknown) - MAX_LISTED_SIGNALS
-            del unknown[MAX_LISTED_SIGNALS:]
-    if known:
-        decision["signals"] = {key: reading.report() for key, reading in known.items()}
-    if unknown:
-        decision["unknown_signals"] = unknown
-
-
-def _keywords_found(recipe: Recipe, facts: Facts) -> set[str] | None:
-    """The signals whose keywords the text holds. None if routes may not be ruled out by that."""
-    if facts.text is None or facts.request.explain or facts.has_given("keyword"):
-        return None
-    return set(recipe.keyword_index.found(facts))
-
-
-def _best(
-    recipe: Recipe, facts: Facts, unread: set[str], allowed: frozenset[str] | None, can_wait: bool
-) -> Route | None:
-    """The routes come by falling priority, and then by name.
-
-    Once the decision has too many signals to list its misses, a route whose keywords are absent is passed over.
-    Its signals are added to `unread`.
-    """
-    matches: list[tuple[Route, float]] = []
-    found, is_long, wanted = None, False, set[str]()
-    for route in recipe.routes.values():
-        if matches and recipe.priority_decides and route.priority < matches[0][0].priority:
-            break
-        if route.is_only_named:
-            continue
-        # A fixed response calls no model, and is how a policy blocks a request, so it holds for every tenant.
-        if allowed is not None and route.name not in allowed and route.fixed_response is None:
-            continue
-        condition = route.condition
-        if condition and condition.keywords:
-            if not is_long and len(facts.readings) > MAX_LISTED_SIGNALS:
-                found, is_long = _keywords_found(recipe, facts), True
-            if found is not None and found.isdisjoint(condition.keywords):
-                unread |= condition.keywords
-                continue
-        confidence = condition.test(facts) if condition else 0.0
-        if can_wait and condition and condition.needs and (kinds := facts.pending(condition.needs)):
-            sure = condition.sure_test(facts)
-            if sure is None or (sure != MISS and (recipe.by_confidence or recipe.has_tiers)):
-                wanted |= kinds
-                continue
-        if confidence is None and condition:
-            if condition.on_unknown == "fail_request":
-                message = f"The route {route.name} needs a signal that is unknown, and its on_unknown is fail_request."
-                raise Refusal("unavailable", "unknown_signal", message)
-            confidence = 0.0 if condition.on_unknown == "match" else MISS
-        if confidence is not None and confidence != MISS:
-            matches.append((route, confidence))
-    if wanted:
-        needed = NeedsJob(
-            "signals", kinds=wanted | recipe.composer_kinds if "complexity" in wanted else wanted
-        )
-        needed.recipe = recipe.name
-        raise needed
-    if recipe.by_confidence or any(route.tier for route, _ in matches):
-        matches.sort(key=lambda match: (match[0].tier, -match[1], -match[0].priority))
-    else:
-        matches.sort(key=lambda match: (-match[0].priority, -match[1]))
-    return matches[0][0] if matches else None
-
-
 def edited(request: Request, edits: Edits) -> Request:
     """The request as the model would get it. The caller makes these changes; we only foresee them."""
     changes: dict[str, object] = dict.fromkeys(edits.dropped)
@@ -262,6 +160,8 @@ def context_for(route: Route, request: Request, tables: Tables, seed: int) -> Ro
     if budget is None and route.edits and route.edits.budget_is_automatic:
         budget = 1  # it will be whatever the model has room for, so there must be some
     context = RoutingContext(request, tables.now_s, seed, tokens, budget, priced, tables)
+    if request.explain or request.preview:
+        context.is_explained = True
     if size:
         context.size = size
     if name := request.prefix_key or request.session_id:

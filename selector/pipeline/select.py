@@ -230,7 +230,7 @@ class Pipeline:
         decision["rejected"] = pool.rejected
         if pool.rejected_deployments:
             decision["rejected_deployments"] = pool.rejected_deployments
-        if context.request.explain or context.request.preview:
+        if context.is_explained:
             allowed = {candidate.label: candidate for candidate in (*pool.everyone, *pool.eligible)}
             decision["candidates"] = {label: factors_of(c, route, context) for label, c in allowed.items()}
         if pool.distinct < route.minimum_candidates:

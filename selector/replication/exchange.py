@@ -107,6 +107,7 @@ class UsageExchange:
             account.advance(self._tables.now_s)
             for meter, own in zip(account.meters(), account.own_use(), strict=True):
                 meter.awaiting, meter.fresh = 0, own
+        self._tables.forget_room()
 
     def reconnect(self) -> None:
         """Call when records of the log may have been missed."""
@@ -207,6 +208,7 @@ class UsageExchange:
             accounts.forget(theirs)
             self._known |= dict.fromkeys(theirs, report.generation)
         accounts.load(row for row in rows if row.partition in theirs)
+        self._tables.forget_room()
         if report.generation != self._generation:
             return
         if not report.lacks:

@@ -215,6 +215,7 @@ def settle(tables: Tables) -> None:
     for charges in (tables.ledger.open, tables.ledger.settled):
         charges.replace(sorted(charges.items(), key=lambda item: item[1].at_s))
     tables.expire_leases()
+    tables.forget_room()
 
 
 def _trim_finished(finished: BoundedDict[str, Finished]) -> None:

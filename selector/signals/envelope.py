@@ -18,7 +18,7 @@ from selector.model.content import (
 from selector.model.events import Request
 from selector.schema.section import Label, NonNegative, Section
 from selector.signals.base import Bounds, Signal
-from selector.signals.facts import UNKNOWN, Detector, Facts, Reading, reading_of
+from selector.signals.facts import NO, UNKNOWN, YES, Detector, Facts, Reading, reading_of
 
 
 def _with_suffix(value: Any) -> Any:
@@ -41,7 +41,7 @@ class Context(Signal):
         if (self.min_tokens is None and self.max_tokens is None) or low > high:
             raise ValueError("needs min_tokens, max_tokens, or both in that order")
         return lambda facts: (
-            UNKNOWN if facts.tokens is None else reading_of(low <= facts.tokens <= high, facts.tokens)
+            UNKNOWN if (tokens := facts.tokens()) is None else reading_of(low <= tokens <= high, tokens)
         )
 
 
@@ -60,21 +60,31 @@ class Metadata(Signal):
     predicate: TextPredicate
     """This is the test that the value must pass. Give exactly one of its keys."""
 
-    def detector(self) -> Detector:
+    @property
+    def listed_values(self) -> frozenset[str]:
+        """The values that match. Empty for `exists`."""
         test = self.predicate
-        if len(test.model_fields_set) != 1:
+        return frozenset(test.among or ()) if test.equals is None else frozenset([test.equals])
+
+    def detector(self) -> Detector:
+        if len(self.predicate.model_fields_set) != 1:
             raise ValueError("its predicate needs exactly one of equals, in and exists")
+        key, exists, values = self.key, self.predicate.exists, self.listed_values
 
         def detect(facts: Facts) -> Reading:
-            value = (facts.request.metadata or {}).get(self.key)
-            if test.exists is False:
+            value = metadata.get(key) if (metadata := facts.request.metadata) else None
+            if exists is None:
+                return YES if value is not None and metadata_text(value) in values else NO
+            if not exists:
                 facts.always_listed.add(f"metadata:{self.name}")
-            if test.exists is not None:
-                return reading_of((value is not None) == test.exists)
-            text = str(value).lower() if isinstance(value, bool) else str(value)
-            return reading_of(value is not None and (text == test.equals or text in (test.among or ())))
+            return reading_of((value is not None) == exists)
 
         return detect
+
+
+def metadata_text(value: object) -> str:
+    """As a policy would write it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _count_messages(request: Request, role: str | None) -> int:

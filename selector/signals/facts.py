@@ -81,7 +81,7 @@ def _types_in(fields: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def reading_of(matched: bool, value: float | None = None) -> Reading:
-    return Reading(matched, float(matched), value)
+    return (YES if matched else NO) if value is None else Reading(matched, float(matched), value)
 
 
 def undecided(matched: bool, value: float) -> Reading:
@@ -114,6 +114,7 @@ class Facts:
     ) -> None:
         """`found` holds the learned signals that a job has computed. With `is_whole` they are read as for a guard."""
         self.request = request
+        self.text = request_text(request)
         self._learned, self._found, self.is_whole = learned, found, is_whole
         self.readings: dict[str, Reading] = {}
         self.memo: dict[str, Any] = {}
@@ -124,7 +125,11 @@ class Facts:
         self._given: dict[str, Any] = {}
         # Types given as a list of the names that matched: all their other names did not.
         self._complete: set[str] = set()
-        for key, result in (request.signals or {}).items():
+        if signals := request.signals:
+            self._take_given(signals)
+
+    def _take_given(self, signals: Mapping[str, Any]) -> None:
+        for key, result in signals.items():
             kind, colon, name = key.partition(":")
             kind = TYPE_BY_LIST.get(kind, kind)
             if colon:
@@ -181,22 +186,22 @@ class Facts:
         text = self.text if self.is_whole else whole_text(self.request)
         return text is not None and len(text) <= MAX_QUICK_CHARACTERS
 
-    def has_given(self, kind: str) -> bool:
-        return any(key.startswith(f"{kind}:") for key in self._given)
+    def given_keys(self) -> Iterable[str]:
+        return self._given
+
+    def is_given_whole(self, kind: str) -> bool:
+        """Whether the caller listed all the signals of this type that matched."""
+        return kind in self._complete
 
     def bytes_to_scan(self, steps_per_byte: int) -> int:
         """How much of `data` a pattern may read. Asking spends it."""
         return self.budget.grant(len(self.data), steps_per_byte, SURE_BYTES)
 
     def read(self, key: str, detect: Detector) -> Reading:
-        if key not in self.readings:
+        if (reading := self.readings.get(key)) is None:
             reading = (self.given(key) if key in self._given else None) or detect(self)
-            self.readings[key] = reading if reading.known else self.given(key) or reading
-        return self.readings[key]
-
-    @cached_property
-    def text(self) -> str | None:
-        return request_text(self.request)
+            self.readings[key] = reading = reading if reading.known else self.given(key) or reading
+        return reading
 
     @cached_property
     def data(self) -> bytes:
@@ -226,9 +231,12 @@ class Facts:
     def word_count(self) -> int:
         return count_words(self.text or "")
 
-    @cached_property
     def tokens(self) -> int | None:
         request = self.request
-        if request.input_estimate is None and self.text is None:
+        if request.input_estimate is None and (self.text is None or request.input_tokens is not None):
             return request.input_tokens
-        return likely_input_tokens(request)
+        return self._estimated_tokens
+
+    @cached_property
+    def _estimated_tokens(self) -> int:
+        return likely_input_tokens(self.request)

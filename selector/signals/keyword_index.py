@@ -1,7 +1,7 @@
 """Finds all of a recipe's literal keywords in one scan of the text."""
 
 from collections import defaultdict
-from typing import Any, cast
+from typing import Any
 
 import re2
 
@@ -40,11 +40,11 @@ class KeywordIndex:
 
     def found(self, facts: Facts) -> dict[str, set[int]]:
         """By `keyword:name`, the positions of the signal's keywords that the text holds. Absent if it holds none."""
-        if "keywords" not in facts.memo:
-            found: dict[str, set[int]] = {}
+        found: dict[str, set[int]] | None = facts.memo.get("keywords")
+        if found is None:
+            found = facts.memo["keywords"] = {}
             for patterns, users in self._sets:
-                for number in patterns.Match(facts.data) or ():
+                for number in patterns.Match(facts.text or "") or ():
                     for key, position in users[number]:
                         found.setdefault(key, set()).add(position)
-            facts.memo["keywords"] = found
-        return cast(dict[str, set[int]], facts.memo["keywords"])
+        return found

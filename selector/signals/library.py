@@ -7,10 +7,11 @@ from typing import NamedTuple
 from selector.schema.diagnostics import Diagnostics, suggest
 from selector.schema.section import KeyPath
 from selector.signals.base import Learned, Signal
-from selector.signals.envelope import RoleBinding
+from selector.signals.envelope import Metadata, RoleBinding
 from selector.signals.facts import NO, TYPE_BY_LIST, UNKNOWN, Detector, Facts, Reading
 from selector.signals.keyword_index import KeywordIndex
 from selector.signals.keywords import Keyword
+from selector.signals.metadata_index import MetadataIndex
 from selector.signals.schema import Output, OutputMapping, Partition, Projections, Score, ScoreInput, Signals
 
 COMPUTED = (
@@ -50,9 +51,10 @@ class SignalLibrary:
         # By the name of a complexity rule, a test that must also pass for a computed result to match.
         self.composers: dict[str, Source] = {}
         self.keyword_index = KeywordIndex()
+        self.metadata_index = MetadataIndex()
         self.content_signals: dict[str, str] = {}  # each one's definition, without its name
-        # The signals that are sure to miss unless the index finds one of their keywords.
-        self.literal_keywords: set[str] = set()
+        # The signals that are sure to miss unless one of the two indexes finds them.
+        self.indexed: set[str] = set()
         for list_name, entries in signals:
             diagnostics.unique((*path, "signals", list_name), (entry.name for entry in entries))
             for position, entry in enumerate(entries):
@@ -87,9 +89,12 @@ class SignalLibrary:
             if isinstance(entry, Keyword):
                 detectors.append(entry.indexed_detector(self.keyword_index))
                 if entry.needs_literal:
-                    self.literal_keywords.add(key)
+                    self.indexed.add(key)
             else:
                 detectors.append(entry.detector())
+            if isinstance(entry, Metadata) and entry.listed_values:
+                self.metadata_index.add(entry)
+                self.indexed.add(key)
         except ValueError as problem:
             self._diagnostics.fault(path, str(problem))
         if isinstance(entry, Learned) and entry.threshold is not None:

@@ -1,6 +1,6 @@
 """Rule trees. A test gives a confidence when it matches, MISS when it does not, and None when it cannot tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from selector.schema.diagnostics import Diagnostics
@@ -18,8 +18,8 @@ class Condition:
     test: Test
     on_unknown: str | None
     needs: frozenset[str]
-    # If there are any, the test is sure to miss unless the text holds a keyword of one of these signals.
-    keywords: frozenset[str]
+    # If there are any, the test is sure to miss unless one of these signals matches. An index finds those that do.
+    triggers: Mapping[str, Detector]
     # The same test, but None wherever an unknown signal could change its result.
     sure_test: Test
 
@@ -31,6 +31,7 @@ def compile_rules(
     if root.type is None and not root.conditions and root.operator in (None, "AND"):
         return None
     needs: set[str] = set()
+    indexed: dict[str, Detector] = {}
 
     def build(rule: Rule, here: KeyPath) -> tuple[Test, Test]:
         if rule.on_unknown and rule is not root:
@@ -38,6 +39,8 @@ def compile_rules(
         if rule.type is not None and rule.name is not None and not rule.conditions:
             source = library.source(rule.type, f"{rule.name}:{rule.label}" if rule.label else rule.name, here)
             needs.update(source.needs)
+            if not rule.label and (key := f"{rule.type}:{rule.name}") in library.indexed:
+                indexed[key] = source.read
             return _leaf(rule, source.read, root.on_unknown is not None), _leaf(
                 rule, source.read, three_valued=True
             )
@@ -50,30 +53,32 @@ def compile_rules(
         return combine([test for test, _ in children]), combine([sure for _, sure in children])
 
     test, sure_test = build(root, path)
-    return Condition(test, root.on_unknown, frozenset(needs), _keywords_needed(root, library), sure_test)
+    return Condition(test, root.on_unknown, frozenset(needs), _triggers(root, indexed), sure_test)
 
 
-def _keywords_needed(rule: Rule, library: SignalLibrary) -> frozenset[str]:
-    """Empty unless the whole tree is ANDs and ORs of literal keywords."""
+def _triggers(rule: Rule, indexed: Mapping[str, Detector]) -> dict[str, Detector]:
+    """An OR needs those of all its parts. An AND needs those of any one part, and takes the fewest."""
     if not rule.conditions:
         key = f"{rule.type}:{rule.name}"
-        is_literal = key in library.literal_keywords and rule.predicate is None and not rule.label
-        return frozenset([key] if is_literal else ())
-    children = [_keywords_needed(child, library) for child in rule.conditions]
-    return frozenset[str]().union(*children) if all(children) and rule.operator != "NOT" else frozenset()
+        return {key: indexed[key]} if key in indexed and rule.predicate is None and not rule.label else {}
+    parts = [_triggers(child, indexed) for child in rule.conditions]
+    if rule.operator == "OR":
+        return {key: read for part in parts for key, read in part.items()} if all(parts) else {}
+    return {} if rule.operator == "NOT" else min(filter(None, parts), key=len, default={})
 
 
 def _leaf(rule: Rule, read: Detector, three_valued: bool) -> Test:
+    predicate, if_unknown = rule.predicate, 0.0 if rule.on_error == "match" else MISS
+
     def test(facts: Facts) -> float | None:
-        reading = read(facts)
-        if not reading.known and three_valued:
+        matched, confidence, value, known, _ = read(facts)
+        if not known and three_valued:
             return None
-        if not reading.known and reading.value is None:
-            return 0.0 if rule.on_error == "match" else MISS
-        if rule.predicate is None:
-            return reading.confidence if reading.matched else MISS
-        holds = rule.predicate.hold(reading.confidence if reading.value is None else reading.value)
-        return (reading.confidence or 1.0) if holds else MISS
+        if not known and value is None:
+            return if_unknown
+        if predicate is None:
+            return confidence if matched else MISS
+        return (confidence or 1.0) if predicate.hold(confidence if value is None else value) else MISS
 
     return test
 

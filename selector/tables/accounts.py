@@ -142,6 +142,13 @@ class Account:
     def may_call(self, max_inflight: int, now_s: float) -> bool:
         return self._has_room(self.calls, max_inflight, 1, now_s)
 
+    def sure_room(self, meter: Meter, limit: int) -> int:
+        """How much more this worker may use without nearing its share. It falls by no more than is then used."""
+        remaining, unconfirmed = limit - meter.total, meter.awaiting + meter.fresh
+        if (share := self._accounts.share) == 1:
+            return remaining
+        return min(remaining, int(share * (remaining + unconfirmed) / 2) - unconfirmed)
+
     def affordable_at_s(self, budget_nanos: int, period: Period, nanos: int, now_s: float) -> float | None:
         """None if this much may be spent now. Call `advance` first."""
         limit = budget_nanos - self._earlier_nanos if period == "month" else budget_nanos

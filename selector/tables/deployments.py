@@ -8,7 +8,7 @@ from selector.model.events import Completion, Status
 from selector.model.rate_headers import RateHeaders
 from selector.model.specs import Deployment, TelemetrySettings
 from selector.tables.accounts import SHARE_WAIT_S, Account
-from selector.tables.headroom import Headroom
+from selector.tables.headroom import Headroom, tokens_over
 from selector.tables.health import Health
 from selector.tables.latency import METRICS, Percentiles
 from selector.tables.leases import Lease
@@ -24,6 +24,7 @@ _GUESSED_CALL_S = 1.0
 _LEARNING_STEP = 0.1
 _MIN_TOKENS_TO_TIME = 16  # a shorter reply's time is mostly the wait for its first token
 _MIN_SLOW_START = 0.1  # Envoy's default `min_weight_percent`
+NO_ROOM = -1
 
 
 class QueueReading(NamedTuple):
@@ -61,8 +62,13 @@ class DeploymentState:
     inflight: int = 0
     health: Health = field(default_factory=Health)
     headroom: Headroom = field(default_factory=Headroom)
-    # Before this time `blocks` is certain to be empty, so that a healthy deployment costs one comparison.
+    # `blocks` is certain to be empty before this time, for a request smaller than `room_tokens`. A healthy deployment
+    # that is well within its limits thus costs two comparisons.
     next_check_s: float = 0.0
+    # What its limits are sure to have left, or NO_ROOM. Use takes from both, and only `measure_room` adds.
+    room_tokens: float = NO_ROOM
+    room_calls: float = 0
+    is_metered: bool = False  # whether its use is counted, for a limit of its own or of its provider
     # The other deployments of its upstream, and their models. Its calls count as theirs too.
     same_upstream: "tuple[DeploymentState | ModelState, ...]" = field(default=(), repr=False)
     inflight_elsewhere: int = 0  # the part of `inflight` that was sent under those other names
@@ -127,10 +133,24 @@ class DeploymentState:
                 blocks["max_inflight"] = now_s + SHARE_WAIT_S
         return blocks
 
+    def measure_room(self, now_s: float) -> float:
+        """Work out `room_tokens` anew, and return it."""
+        spec, account = self.spec, self.account
+        calls, tokens = self.headroom.room(spec, account, now_s)
+        if limit := spec.max_inflight:
+            calls = min(calls, account.sure_room(account.calls, limit) if account else limit - self.inflight)
+        self.room_calls, self.room_tokens = calls, tokens if calls >= 1 else NO_ROOM
+        return self.room_tokens
+
     def pick(self, lease: Lease) -> None:
         health, now_s = self.health, lease.opened_s
+        if self.is_metered:
+            self.room_tokens -= lease.input_tokens + lease.output_tokens
+            self.count_in_cluster(lease)
+        if self.is_metered or now_s >= self.next_check_s:
+            self.headroom.spend(lease.input_tokens, lease.output_tokens, now_s)
         if health.unanswered_since_s <= now_s < self.next_check_s:
-            # The usual case under load: nothing is limited, and enough earlier calls are being timed.
+            # The usual case under load: it is healthy, and enough earlier calls are being timed.
             health.picked_s = now_s
             health.unanswered += 1
             return
@@ -144,22 +164,35 @@ class DeploymentState:
                 self.update_next_check(now_s)
         else:
             health.pick(now_s, extra_s, self.silence_limit_s())
-            self.headroom.spend(lease.input_tokens, lease.output_tokens, now_s)
 
     def count_in_cluster(self, lease: Lease) -> None:
         if self.account and (self.spec.rpm or self.spec.tpm):
             self.account.use(lease.partition, lease.opened_s, 1, lease.input_tokens + lease.output_tokens)
 
+    def correct(self, lease: Lease, event: Completion, learn: bool) -> None:
+        """Replace a reservation by what the call really used. Without `learn` only the cluster's count changes."""
+        spec = self.spec
+        if not (spec.tpm or self.headroom.reported or event.headers):
+            return
+        input_over, output_over, uncounted_share = tokens_over(spec, lease, event)
+        if input_over > 0:
+            self.room_tokens -= input_over
+        if output_over > 0:
+            self.room_tokens -= output_over
+        if self.account and spec.tpm:
+            self.account.use(lease.partition, lease.opened_s, 0, input_over + output_over)
+        if learn:
+            self.headroom.correct(lease.opened_s, input_over, output_over, uncounted_share)
+
     def report(
         self, event: Completion, status: Status, lease: Lease | None, at_s: float, now_s: float
     ) -> None:
-        health, headroom = self.health, self.headroom
-        if lease is not None and (self.spec.tpm or headroom.reported or event.headers):
-            headroom.correct(self.spec, lease, event)
+        health, has_headers = self.health, bool(event.headers)
         hint_s = None if event.retry_after_ms is None else event.retry_after_ms / 1000
-        if event.headers:
-            headers = RateHeaders(event.headers, at_s)
-            headroom.report(self.spec, headers, at_s)
+        if has_headers:
+            headers = RateHeaders(event.headers or {}, at_s)
+            self.headroom.report(self.spec, headers, at_s)
+            self.room_tokens = NO_ROOM
             hint_s = headers.retry_after_s() if hint_s is None else hint_s
         health.report(status, at_s, hint_s)
         if status == "ok":
@@ -167,7 +200,7 @@ class DeploymentState:
             health.reliability.succeed(sent_s)
             if lease is not None:
                 self._learn_durations(event, at_s - sent_s)
-            if self.next_check_s == inf and not event.headers:
+            if self.next_check_s == inf and not has_headers:
                 return  # nothing was due, and a success makes nothing due
         elif status != "cancelled":
             health.reliability.fail(status, lease is not None, at_s)
@@ -188,19 +221,19 @@ class DeploymentState:
 
     def update_next_check(self, now_s: float) -> None:
         health, spec, settings = self.health, self.spec, self.feed.settings
+        self.is_metered = bool(spec.is_limited or spec.upstream or self.headroom.reported)
         is_tripped = health.throttle.repeats or health.outage.repeats or health.outage.until_s > now_s
         if (
             is_tripped
             or health.throttle.until_s > now_s
             or health.reliability.unreliable.until_s > now_s
             or health.reliability.refusing.until_s > now_s
-            or spec.upstream  # a report under another name can change its health
-            or spec.is_limited
-            or self.headroom.reported
+            or self.same_upstream  # a call under another name can change its health and its use
         ):
             self.next_check_s = 0.0
         else:
-            self.next_check_s = health.unanswered_since_s + min(settings.silence_s, settings.lease_s)
+            silence_s, lease_s = settings.silence_s, settings.lease_s
+            self.next_check_s = health.unanswered_since_s + (silence_s if silence_s < lease_s else lease_s)
 
 
 @dataclass(slots=True, eq=False)

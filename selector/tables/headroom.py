@@ -89,27 +89,30 @@ class Headroom:
         if (second := self.minute.get(int(now_s))) is None:
             self._expire(now_s)
             second = self.minute[int(now_s)] = SecondBucket(now_s)
-        second.newest_s = max(second.newest_s, now_s)
+        if now_s > second.newest_s:
+            second.newest_s = now_s
         second.requests += 1
         second.tokens += input_tokens + output_tokens
         self.requests += 1
         self.tokens += input_tokens + output_tokens
-        for kind, allowance in self.reported.items():
-            allowance.remaining -= _demand(kind, input_tokens, output_tokens)
+        if self.reported:
+            for kind, allowance in self.reported.items():
+                allowance.remaining -= _demand(kind, input_tokens, output_tokens)
 
-    def correct(self, spec: Deployment, lease: Lease, event: Completion) -> None:
-        """Replace a reservation by what the call really used. A count that is not reported stays as reserved."""
-        input_over, output_over, uncounted_share = tokens_over(spec, lease, event)
+    def correct(
+        self, opened_s: float, input_over: int, output_over: int, uncounted_share: float | None
+    ) -> None:
+        """Apply what `tokens_over` found for the pick that was made at `opened_s`."""
         if uncounted_share is not None:
             step = _CACHED_SHARE_STEP if self.uncounted_share else 1.0
             self.uncounted_share += step * (uncounted_share - self.uncounted_share)
-        if (second := self.minute.get(int(lease.opened_s))) is not None:
+        if (second := self.minute.get(int(opened_s))) is not None:
             change = max(-second.tokens, input_over + output_over)
             second.tokens += change
             self.tokens += change
         for kind, allowance in self.reported.items():
             # A later report replaced the reservation already.
-            if kind != "requests" and allowance.reported_s <= lease.opened_s:
+            if kind != "requests" and allowance.reported_s <= opened_s:
                 allowance.remaining -= _demand(kind, input_over, output_over)
 
     def report(self, spec: Deployment, headers: RateHeaders, at_s: float) -> None:
@@ -139,6 +142,26 @@ class Headroom:
                 name = "headroom_requests" if kind == "requests" else "headroom_tokens"
                 blocks[name] = max(free_s, blocks.get(name, 0.0))
         return blocks
+
+    def room(self, spec: Deployment, account: Account | None, now_s: float) -> tuple[float, float]:
+        """How many more requests, and tokens, are sure to find `blocks` empty. Time can only add to that."""
+        if account is not None:
+            account.advance(now_s)
+            requests = account.sure_room(account.requests, spec.rpm) if spec.rpm else inf
+            tokens = account.sure_room(account.tokens, spec.tpm) if spec.tpm else inf
+        else:
+            if spec.rpm or spec.tpm:
+                self._expire(now_s)
+            requests = spec.rpm - self.requests if spec.rpm else inf
+            tokens = spec.tpm - self.tokens if spec.tpm else inf
+        for kind, allowance in self.reported.items():
+            if allowance.refilled_s <= now_s:
+                continue
+            if kind == "requests":
+                requests = min(requests, allowance.remaining)
+            else:
+                tokens = min(tokens, allowance.remaining - 1)  # even a request of no size needs one
+        return requests, tokens
 
     def used_since(self, since_s: int) -> tuple[int, int]:
         """Requests and tokens."""

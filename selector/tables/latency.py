@@ -16,11 +16,15 @@ from selector.model.specs import Target, TelemetrySettings
 
 METRICS = ("ttft", "tpot", "total")
 TPOT_THEN_TTFT = "tpot_then_ttft"
+OWN_TTFT = "own_ttft"  # unknown where `ttft` would come from a view's fallback
+_READS = {TPOT_THEN_TTFT: ("tpot", "ttft"), OWN_TTFT: ("ttft",)}  # the metrics that these two are made of
 SLICES_PER_WINDOW = 6
 CENTROIDS = 200
 MAX_SLICES = 2048  # of one series, from all runs
 # At most one sample in this many waits to be folded, which bounds the rank error that waiting adds.
 _FOLD_SHARE = 256
+
+PercentileKey = tuple[str, int]  # a metric and a percentile
 
 
 @dataclass(slots=True)
@@ -42,12 +46,25 @@ class Slice:
         return Slice(self.newest_s, digest)
 
 
+class Readers(dict[tuple[int, PercentileKey], "Percentiles"]):
+    """The percentiles that views hold of one metric of one model, by the view's id and the key."""
+
+    def __init__(self, table: "LatencyTable") -> None:
+        self._table = table
+
+    def outdate(self) -> None:
+        self._table.revision += 1
+        for (_, key), view in self.items():
+            view.pop(key, None)
+        self.clear()
+
+
 class Series:
     """One metric of one target. Slices are keyed by origin run and position in time."""
 
     __slots__ = ("_merged", "folded", "newest_s", "readers", "slices", "waiting")
 
-    def __init__(self, readers: list["Percentiles"]) -> None:
+    def __init__(self, readers: Readers) -> None:
         self.slices: dict[tuple[str, int], Slice] = {}
         self.folded = 0
         self.waiting = 0
@@ -66,8 +83,8 @@ class Series:
                 newest_s = piece.newest_s
         self.folded, self.newest_s, self.waiting = folded, newest_s, 0
         self._merged = None
-        for reader in self.readers:
-            reader.clear()
+        if self.readers:
+            self.readers.outdate()
 
     def merged(self) -> TDigest:
         if self._merged is None:
@@ -79,7 +96,7 @@ def _merge(digests: Iterable[TDigest]) -> TDigest:
     return merge_all([digest for digest in digests if digest], max_centroids=2 * CENTROIDS)
 
 
-class Percentiles(dict[tuple[str, int], float | None]):
+class Percentiles(dict[PercentileKey, float | None]):
     """A view of some of a model's targets: `view["ttft", 95]` is milliseconds, or None when unknown.
 
     With too few samples of its own it answers from `fallback`. It is its own cache.
@@ -92,18 +109,22 @@ class Percentiles(dict[tuple[str, int], float | None]):
         self._wanted = (model, *match.values()) if match else model
         self.fallback: Percentiles | None = None
 
-    def __missing__(self, key: tuple[str, int]) -> float | None:
+    def __missing__(self, key: PercentileKey) -> float | None:
         metric, percentile = key
         if metric == TPOT_THEN_TTFT:
             value = self["tpot", percentile]
             if value is None:
                 value = self["ttft", percentile]
+        elif metric == OWN_TTFT:
+            value = self["ttft", percentile] if self.is_measured("ttft") else None
         elif self._are_enough(own := self._own(metric)):
             digest = _merge([series.merged() for series in own])
             value = digest.percentile(percentile)
         else:
             value = None if self.fallback is None else self.fallback[key]
         self[key] = value
+        for name in _READS.get(metric) or (metric,):
+            self._table.readers(self._model)[name][id(self), key] = self
         return value
 
     def is_measured(self, metric: str) -> bool:
@@ -134,7 +155,8 @@ class LatencyTable:
         self.run_id = run_id
         self.by_model: dict[str, dict[Target, tuple[Series, ...]]] = {}
         self._views: dict[tuple[object, ...], Percentiles] = {}
-        self._readers: dict[str, list[Percentiles]] = {}
+        self._readers: dict[str, dict[str, Readers]] = {}
+        self.revision = 0  # while it stands, so does every percentile that has been read
         self._oldest: list[tuple[float, int, Series, tuple[str, int], Slice]] = []
         self._tiebreak = count()
 
@@ -143,17 +165,23 @@ class LatencyTable:
         key = (model, *match.items())
         if key not in self._views:
             view = self._views[key] = Percentiles(self, model, match)
-            self._readers.setdefault(model, []).append(view)
             view.fallback = self.view(model) if match else None
         return self._views[key]
+
+    def readers(self, model: str) -> dict[str, Readers]:
+        """By metric."""
+        if model not in self._readers:
+            self._readers[model] = {metric: Readers(self) for metric in METRICS}
+        return self._readers[model]
 
     def keep(self, models: Collection[str]) -> None:
         """Forget every other model, and all views: the policy that asked for them has gone."""
         self.by_model = {model: targets for model, targets in self.by_model.items() if model in models}
         self._readers = {model: readers for model, readers in self._readers.items() if model in models}
         self._views.clear()
-        for readers in self._readers.values():
-            readers.clear()
+        for by_metric in self._readers.values():
+            for readers in by_metric.values():
+                readers.outdate()
 
     def add(self, target: Target, values_ms: Sequence[float | None], at_s: float, now_s: float) -> None:
         """Add one call's values, in the order of METRICS. They age from `at_s`."""
@@ -210,7 +238,6 @@ class LatencyTable:
         try:
             return self.by_model[target.model][target]
         except KeyError:
-            readers = self._readers.setdefault(target.model, [])
-            series = tuple(Series(readers) for _ in METRICS)
+            series = tuple(map(Series, self.readers(target.model).values()))
             self.by_model.setdefault(target.model, {})[target] = series
             return series

@@ -11,10 +11,9 @@ from selector.model.failures import FAILURES, THROTTLES
 from selector.model.specs import Candidate, Model, Target, TelemetrySettings
 from selector.model.tenants import Tenant
 from selector.tables.affinity import AffinityTable, CachedPrefix
-from selector.tables.deployments import CompletionFeed, DeploymentState, ModelState
+from selector.tables.deployments import NO_ROOM, CompletionFeed, DeploymentState, ModelState
 from selector.tables.estimators import Checkpointed, Estimator
 from selector.tables.feedback import FeedbackStore, UserScore
-from selector.tables.headroom import tokens_over
 from selector.tables.latency import LatencyTable
 from selector.tables.leases import Finished, Lease, LeaseEnd, LeaseTable, lease_key
 from selector.tables.ledger import Ledger
@@ -90,7 +89,7 @@ class Tables:
                 view = self.latency.view(name, deployment=spec.name)
                 state = earlier.get(label) or DeploymentState(label, spec, view, self.feed)
                 state.spec, state.latency, state.inflight = spec, view, 0
-                state.inflight_elsewhere, state.account = 0, None
+                state.inflight_elsewhere, state.account, state.room_tokens = 0, None, NO_ROOM
                 if layout.has_cluster_limits and spec.is_limited:
                     account = f"upstream:{spec.upstream}" if spec.upstream else f"deployment:{label}"
                     state.account = self.ledger.accounts.open(account, always=True)
@@ -130,6 +129,12 @@ class Tables:
             if each
         }
 
+    def forget_room(self) -> None:
+        """Call when an account, or this worker's share of it, has changed by anything but this engine's own calls."""
+        for model in self.models.values():
+            for state in model.deployments.values():
+                state.room_tokens = NO_ROOM
+
     def count_peers(self, inflight: Counter[Target]) -> None:
         """Replace the part of the in-flight counts that other workers' calls make up."""
         for target in inflight.keys() | self.peer_inflight.keys():
@@ -158,8 +163,6 @@ class Tables:
         taken = self.leases.take(key, lease)
         if taken and deployment is not None:
             deployment.pick(lease)
-            if deployment.account:
-                deployment.count_in_cluster(lease)
             for estimator in self.estimators.values():
                 estimator.picked(key, lease, deployment)
         return taken
@@ -214,18 +217,16 @@ class Tables:
             self.ledger.complete(charged_key, event, status, target, lease or inherited, partition, at_s)
         if target is None:
             return "unknown_model" if event.model or known else "unmatched"
-        if deployment and deployment.account and deployment.spec.tpm and lease and lease.target == target:
-            input_over, output_over, _ = tokens_over(deployment.spec, lease, event)
-            deployment.account.use(lease.partition, lease.opened_s, 0, input_over + output_over)
+        own_lease = lease if lease and lease.target == target else None
+        if deployment and own_lease:
+            deployment.correct(own_lease, event, learn)
 
         if status == "model_not_found" and deployment and "*" in deployment.spec.provider_model_id:
             status = "client_error"  # behind a wildcard it was the caller who named the model
         if learn and status == "ok":
             self.latency.add(target, event.latencies_ms(), at_s, self.now_s)
         if learn and deployment is not None:
-            deployment.report(
-                event, status, lease if lease and lease.target == target else None, at_s, self.now_s
-            )
+            deployment.report(event, status, own_lease, at_s, self.now_s)
             for estimator in self.estimators.values():
                 estimator.observe(key, event, status, deployment, at_s)
             if self.prefixes.calls:
@@ -351,6 +352,12 @@ class Tables:
             model.inflight += change
             if (deployment := model.deployments.get(target.deployment or "")) is not None:
                 deployment.inflight += change
+                if not deployment.is_metered:
+                    return
+                if change > 0:
+                    deployment.room_calls -= change
+                    if deployment.room_calls < 1:
+                        deployment.room_tokens = NO_ROOM
                 if deployment.account and deployment.spec.max_inflight and partition is not None:
                     deployment.account.count_call(partition, change)
                 for other in deployment.same_upstream:

@@ -26,9 +26,18 @@ class ReplayedWorkers:
         self._partitions: dict[str, frozenset[int]] = {}
         self._unowned: dict[int, list[list[bytes]]] = {}  # for each engine of the last owner, its saved lines
         self._accounts = Accounts(), Accounts()
+        self._last: ReplayedWorker | None = None
         self.rebalances = 0
 
     def of(self, entry: Entry) -> ReplayedWorker:
+        worker = self._reader_of(entry)
+        if worker is not self._last:
+            self._last = worker
+            for engine in worker.engines():
+                engine.tables.forget_room()  # the others have used the same accounts meanwhile
+        return worker
+
+    def _reader_of(self, entry: Entry) -> ReplayedWorker:
         if (author := entry.author) is None:
             owners = (run for run, owned in self._partitions.items() if entry.place.partition in owned)
             return self._worker(next(owners, ""), "offline")

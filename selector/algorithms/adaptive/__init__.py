@@ -11,7 +11,7 @@ from selector.algorithms.adaptive.estimator import Forecasts
 from selector.algorithms.adaptive.prefill import prefill_work
 from selector.algorithms.adaptive.rows import Probe, Row
 from selector.algorithms.adaptive.speed import prompt_size
-from selector.algorithms.base import BaseRanker, Ranking
+from selector.algorithms.base import MAX_CACHED_POOLS, BaseRanker, Ranking
 from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext
 from selector.algorithms.load import endpoint_loads, other_loads
 from selector.model.decision import Prediction
@@ -22,7 +22,6 @@ _CROWDING = 0.02
 # A loser is measured again after between these times: the likelier a probe is to miss, the later.
 _PROBE_S = (10.0, 80.0)
 _PROBE_S_PER_RISK = 300.0
-_MAX_POOLS = 32  # of one route
 _Target = Annotated[float, Field(ge=1, le=3_600_000)]
 
 
@@ -94,7 +93,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
         if probe is None and values[winner] < values[top]:
             probe = self._concurrency_probe(pool, best[top], bar, context, forecasts)
         predictions = {}
-        for position in best if context.request.explain or context.request.preview else (winner,):
+        for position in best if context.is_explained else (winner,):
             predictions[pool[position].label] = _prediction(best[position], forecasts, context)
         probes = () if probe is None else (probe[0].limited_to(probe[1:]),)
         ranking = Ranking(order, scores, reason, message, {"predictions": predictions}, probes, favoured)
@@ -189,7 +188,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
     def _values(self, pool: Sequence[LiveCandidate], context: RoutingContext) -> list[float]:
         """Quality and cost as one number in 0..1. A factor that is unknown for any candidate is left out."""
         if (values := self._by_quality.get(key := tuple(pool))) is None:
-            if len(self._by_quality) >= _MAX_POOLS:
+            if len(self._by_quality) >= MAX_CACHED_POOLS:
                 self._by_quality.clear()
             qualities = [candidate.quality for candidate in pool]
             worst, slope = self._linear_scale(qualities, self.settings.quality_weight, 1)

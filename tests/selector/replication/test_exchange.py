@@ -14,6 +14,7 @@ from selector import Completion, Engine, Request
 from selector.replication import exchange
 from selector.replication.exchange import UsageReport
 from selector.replication.handover import load_lines, saved_lines
+from selector.tables.deployments import NO_ROOM, DeploymentState
 
 PARTITIONS = 6
 START_S = 1_800_000_000.0
@@ -247,3 +248,19 @@ def test_the_stored_sample_of_version_1_is_read():
     accounts = node.engine.tables.ledger.accounts.by_name
     assert [meter.total for meter in accounts["tenant:acme"].meters()] == [2, 20, 0, 20_000_000]
     assert accounts["deployment:m/d"].calls.total == 2
+
+
+@pytest.mark.parametrize("limit", [{"rpm": 200}, {"tpm": 2000}, {"max_inflight": 20}], ids=str)
+def test_skipping_the_check_of_a_deployment_with_room_admits_the_same_calls(limit, monkeypatch):
+    def admitted():
+        cluster = Cluster(policy(limit), delay_s=0.5)
+        cluster.offer(1, 5, TRAFFIC["even"])
+        cluster.offer(5, 30, TRAFFIC["one partition"])
+        cluster.rebalance(joining=1)
+        cluster.offer(6, 30, TRAFFIC["even"])
+        return cluster.admitted
+
+    quick = admitted()
+    monkeypatch.setattr(DeploymentState, "measure_room", lambda *_: NO_ROOM)
+    assert quick == admitted()
+    assert 100 < len(quick) < 330
