@@ -43,7 +43,7 @@ _FUNCTIONS = {
     "selector/loopers/confidence.py": "_score",
     "selector/loopers/job.py": "_admit",
     "selector/pipeline/constraints.py": "_capability_faults _model_faults _deployment_faults _admission_faults",
-    "selector/pipeline/placement.py": "place _preference",
+    "selector/pipeline/placement.py": "place _quickest _preference",
     "streams/providers/outgoing.py": "excuse",
     "streams/tools/batch/lines.py": "_fault_of",
 }

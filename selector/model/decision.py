@@ -256,8 +256,8 @@ class Decision(Choice, total=False):
     route: str
     """This is the route that the request took."""
     signals: dict[str, bool | dict[str, Any]]
-    """This maps signals that the rules read, as `type:name`, to their results. A long list leaves out plain
-    misses, unless the request has `explain`."""
+    """This maps signals that the rules read, as `type:name`, to their results. It leaves out plain misses
+    when there are over 128 signals, or over 32 routes behind keywords or metadata, unless the request has `explain`."""
     unknown_signals: list[str]
     """These are the signals that the rules needed and that could not be computed."""
     signals_left_out: dict[str, int]

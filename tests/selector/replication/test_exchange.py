@@ -264,3 +264,20 @@ def test_skipping_the_check_of_a_deployment_with_room_admits_the_same_calls(limi
     monkeypatch.setattr(DeploymentState, "measure_room", lambda *_: NO_ROOM)
     assert quick == admitted()
     assert 100 < len(quick) < 330
+
+
+def test_room_that_a_peer_has_used_is_gone():
+    cluster = Cluster(policy({"rpm": 60}))
+    assert cluster.ask(0)["status"] == "selected"
+    cluster.offer(10, 20, TRAFFIC["one partition"])
+    assert (len(cluster.admitted), cluster.ask(0)["reason"]) == (60, "throttled")
+
+
+def test_room_shrinks_with_the_workers_share():
+    cluster = Cluster(policy({"rpm": 60}), workers=1)
+    cluster.ask(0)
+    (node,) = cluster.nodes
+    node.exchange.pause({0})
+    node.engine.own({0})
+    node.exchange.serve(PARTITIONS, 2)
+    assert sum(cluster.ask(0)["status"] == "selected" for _ in range(60)) == 9  # a sixth, less the first
