@@ -12,7 +12,7 @@ import pytest
 
 from harness.builders import ROOT
 from harness.rig import until
-from selector import Completion, Engine, Request, load_policy
+from selector import Completion, Engine, Request, load_policy, parse_event
 from streams.cli import cli
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -58,6 +58,41 @@ def test_the_request_that_the_concepts_page_follows():
     assert small(1001.0)["inflight"] == 1
     engine.observe(Completion(**completion), now=1002.0)
     assert small(1003.0).items() >= {"inflight": 0, "ttft_ms": 310}.items()
+
+
+@pytest.mark.parametrize("page", ["docs/configuration.md", "docs/algorithms.md", "docs/guards.md"])
+def test_the_first_example_of_a_page_gives_the_decision_that_it_shows(page):
+    request, shown = map(json.loads, blocks(page, "json")[:2])
+    policy = load_policy(blocks(page, "yaml")[0])
+    assert not policy.warnings
+    decision = Engine(policy).route(Request(**request), now=1000.0)
+    assert {field: decision.get(field) for field in shown} == shown
+
+
+def test_the_free_plan_and_the_recipe_of_writing_a_policy():
+    policy, _, recipe = blocks("docs/configuration.md", "yaml")
+    request = json.loads(blocks("docs/configuration.md", "json")[0])
+    for change, route in ({"metadata": {"plan": "free"}}, "general"), ({"model": "thrifty"}, "economy"):
+        decision = Engine(load_policy(policy + recipe)).route(Request(**request | change), now=1000.0)
+        assert (decision["route"], decision["model"]) == (route, "small")
+
+
+def test_the_fallback_that_sending_events_follows():
+    request, shown, reports = blocks("docs/events.md", "json")[:3]
+    engine = Engine(load_policy((ROOT / "examples/quickstart.yaml").read_text()))
+    assert engine.route(Request(**json.loads(request)), now=1000.0).items() >= json.loads(shown).items()
+    for line in reports.splitlines():
+        engine.observe(parse_event(line.encode()), now=1001.0)
+    seen = engine.route(Request(request_id="look", preview=True), now=1002.0)["candidates"]
+    assert seen["small"]["inflight"] == 0
+    assert seen["large"].items() >= {"inflight": 0, "ttft_ms": 420}.items()
+
+
+def test_the_policy_of_learned_signals_routes_by_a_supplied_score():
+    engine = Engine(load_policy(blocks("docs/signals.md", "yaml")[0]))
+    for score, model in (0.46, "small"), (0.44, "large"):
+        request = Request(request_id=model, signals={"embedding": {"billing": score}})
+        assert engine.route(request, now=1000.0)["model"] == model
 
 
 def test_the_examples_of_prefix_caches(capsys):
