@@ -70,11 +70,25 @@ def test_the_first_example_of_a_page_gives_the_decision_that_it_shows(page):
 
 
 def test_the_free_plan_and_the_recipe_of_writing_a_policy():
-    policy, _, recipe = blocks("docs/configuration.md", "yaml")
+    policy, recipe = blocks("docs/configuration.md", "yaml")
     request = json.loads(blocks("docs/configuration.md", "json")[0])
     for change, route in ({"metadata": {"plan": "free"}}, "general"), ({"model": "thrifty"}, "economy"):
         decision = Engine(load_policy(policy + recipe)).route(Request(**request | change), now=1000.0)
         assert (decision["route"], decision["model"]) == (route, "small")
+
+
+def test_what_a_decision_lists_under_a_policy_with_many_routes():
+    names = [f"topic-{number}" for number in range(1000)]
+    routing = {
+        "signals": {"keywords": [{"name": name, "keywords": [name]} for name in names]},
+        "decisions": [
+            {"name": name, "rules": {"type": "keyword", "name": name}, "modelRefs": [{"model": "a"}]}
+            for name in names
+        ],
+    }
+    engine = Engine(load_policy(json.dumps({"providers": {"models": [{"name": "a"}]}, "routing": routing})))
+    decision = engine.route(Request(request_id="r1", prompt="About topic-7"), now=1000.0)
+    assert decision.items() >= json.loads(blocks("docs/configuration.md", "json")[2]).items()
 
 
 def test_the_fallback_that_sending_events_follows():
