@@ -9,6 +9,7 @@ import sys
 
 import click
 import pytest
+import yaml
 
 from harness.builders import ROOT
 from harness.rig import until
@@ -115,11 +116,40 @@ def test_the_examples_of_prefix_caches(capsys):
     assert capsys.readouterr().out == "True prefix_cache\n"
 
 
-def test_the_example_of_a_job(rig, server, monkeypatch):
+def test_the_examples_of_a_call_made_for_you_and_of_a_job(rig, server, monkeypatch):
+    monkeypatch.setenv("MODEL_URL", f"{server.base_url}/v1")
     monkeypatch.setenv("GATEWAY_URL", server.url)
-    rig.configure((ROOT / "examples/loopers.yaml").read_text())
+    server.script["gpt-4o-mini"] = server.script["gpt-4o"] = "Paris"
+    # A worker and its runner are slow to start, so one pair serves the routes of both pages.
+    policy, loopers = (
+        yaml.safe_load((ROOT / f"examples/{name}.yaml").read_text()) for name in ("gateway", "loopers")
+    )
+    policy["routing"]["decisions"] += [r for r in loopers["routing"]["decisions"] if r["name"] == "panel"]
+    rig.configure(policy | {"global": loopers["global"]})
     rig.start()
+
+    assert run_example("docs/execute.md", rig) == "Paris\n"
+    (call,) = server.calls
+    assert call.body["seed"] == 7
+    assert call.body["messages"] == [{"role": "user", "content": "What is the capital of France?"}]
     assert run_example("docs/jobs.md", rig) == "ok 3\n"
+
+
+@pytest.mark.parametrize("page", ["docs/selectors.md", "docs/loopers.md", "docs/pools.md"])
+def test_the_opening_policy_of_a_topic_page_loads(page):
+    assert not load_policy(blocks(page, "yaml")[0]).warnings
+
+
+def test_the_policy_of_the_jobs_page_loads():
+    assert not load_policy((ROOT / "examples/loopers.yaml").read_text()).warnings
+
+
+def test_the_other_settings_of_loopers_fit_the_opening_policy():
+    policy, fusion, workflow, endpoint = map(yaml.safe_load, blocks("docs/loopers.md", "yaml"))
+    endpoint["global"]["integrations"]["looper"]["headers"]["Authorization"] = "Bearer key"
+    for algorithm in (fusion, workflow):
+        policy["routing"]["decisions"][0] |= algorithm
+        assert not load_policy(yaml.safe_dump(policy | endpoint)).warnings
 
 
 def test_the_contributors_algorithm_passes_its_own_test(tmp_path):
