@@ -10,6 +10,7 @@ import sys
 import click
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from harness.builders import ROOT
 from harness.rig import until
@@ -114,6 +115,17 @@ def test_the_examples_of_prefix_caches(capsys):
     for block in blocks("docs/caches.md", "python"):
         exec(block, {})
     assert capsys.readouterr().out == "True prefix_cache\n"
+
+
+def test_the_example_of_a_scenario(tmp_path):
+    shutil.copy(ROOT / "examples/quickstart.yaml", tmp_path)
+    (scenario := tmp_path / "scenario.yaml").write_text(blocks("docs/load-testing.md", "yaml")[0])
+    arguments = ["simulate", str(scenario), "--no-baselines", "--json", "-o", str(tmp_path / "report.html")]
+    ran = CliRunner().invoke(cli, arguments, catch_exceptions=False)
+    assert ran.exit_code == 0, ran.output
+    (summary,) = json.loads(ran.stdout)
+    assert summary["router"] == "quickstart"
+    assert 0 < summary["miss_rate"] < 1
 
 
 def test_the_examples_of_a_call_made_for_you_and_of_a_job(rig, server, monkeypatch):

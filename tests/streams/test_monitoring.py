@@ -24,6 +24,7 @@ from streams.kafka.topics import connect
 
 LOOKS_OFTEN = "import streams.kafka.group_lag as lag; lag.LOOK_S = 0.1"
 MANUAL = ROOT / "docs/monitoring.md"
+REFERENCE = ROOT / "docs/reference/metrics.md"
 TOKEN = {"Authorization": "Bearer sesame"}
 
 
@@ -180,12 +181,12 @@ def test_the_marker_of_a_transaction_is_no_stall(real_kafka, rig):
 
 
 def listed():
-    """The manual's metrics, each with its type and labels."""
-    rows = re.findall(r"^\| `(selector_\w+)(?:\{(.*?)\})?` \| (\w+) \|", MANUAL.read_text(), re.MULTILINE)
+    """The reference's metrics, each with its type and labels."""
+    rows = re.findall(r"^\| `(selector_\w+)(?:\{(.*?)\})?` \| (\w+) \|", REFERENCE.read_text(), re.MULTILINE)
     return {name: (kind, set(re.findall(r"\w+", labels))) for name, labels, kind in rows}
 
 
-def test_the_manual_lists_every_metric_and_no_label_comes_from_an_event(served):
+def test_the_reference_lists_every_metric_and_no_label_comes_from_an_event(served):
     rig = served.rig
     for field in ("route", "model", "tenant", "capabilities"):
         decision = rig.ask(**{"route": "to-a", field: ["made-up"] if field == "capabilities" else "made-up"})

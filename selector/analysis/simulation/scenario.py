@@ -67,11 +67,12 @@ class Batching(Section):
     """The defaults are worked out for a model of 8 billion 16-bit weights on one 141 GB GPU."""
 
     cache_tokens: Count = 800_000
-    """This is the size of the memory that running calls and cached prompts share. A larger call fails."""
+    """This is the size of the memory that running calls and cached prompts share. A larger call fails with
+    `client_error`."""
     cache_lifetime_seconds: Seconds | None = None
     """A cached block that has been unused for this long is no longer a hit."""
     reports_cached_tokens: bool = True
-    """This says whether the server's completions have `cached_tokens`."""
+    """This says whether the server's completions have `cached_tokens`. They always have `input_tokens`."""
     step_tokens: Annotated[int, Field(ge=16, le=10**9)] = 8192
     """This is the most tokens that the server handles in one step."""
     step_ms: Annotated[float, Field(ge=0.001, le=1e9)] = 5.0
@@ -83,9 +84,11 @@ class Batching(Section):
     prefill_ms_per_1k_tokens: NonNegative = 32.0
     """This is the time to read 1,000 tokens at the start of a prompt."""
     prefill_doubles_at_tokens: Count = 30_000
-    """The time to read a token rises with its position in the prompt, and is double at this position."""
+    """The time to read a token rises linearly with its position in the prompt, and is double at this
+    position."""
     overhead_ms: NonNegative = 20.0
-    """This is the median time that a call spends outside the scheduler."""
+    """This is the median time that a call spends outside the scheduler. The provider's `scatter` spreads
+    it."""
 
 
 class Provider(Section):
@@ -158,11 +161,13 @@ class LlmdSettings(Section):
     prefix_weight: NonNegative = 3.0
     """This is the weight of the share of the prompt that was recently sent to the server."""
     queue_weight: NonNegative = 2.0
-    """This is the weight of having few calls waiting at the server."""
+    """This is the weight of having few calls waiting at the server. The shortest queue scores 1, and the
+    longest 0."""
     kv_cache_weight: NonNegative = 2.0
     """This is the weight of the share of the server's memory that is free."""
     active_request_weight: NonNegative = 0.0
-    """This is the weight of having few of this router's own calls in flight."""
+    """This is the weight of having few of this router's own calls in flight. A server with none scores 1, and
+    the busiest 0."""
     # Whether it knows what each cache holds, as it does from the servers' cache events.
     precise: bool = False
     """With `true`, the router knows what each cache really holds, as it does from the servers' cache
