@@ -73,6 +73,13 @@ class _Tenant(Section):
     """This is the SHA-256 hash of the tenant's key for the gateway, as 64 hexadecimal digits."""
 
 
+# The typed policy passes over these keys, and yet they are used.
+ACCESS_KEYS = frozenset(
+    {f"providers.models.backend_refs.{key}" for key in _Backend.model_fields}
+    | {f"tenants.{key}" for key in _Tenant.model_fields}
+)
+
+
 class AccessReader:
     """Owns the faults of these keys, apart from the policy's own. No message holds an address or a key."""
 
@@ -86,6 +93,10 @@ class AccessReader:
                 self._keep(("providers", "models", n, "backend_refs", m), backend, _Backend)
         for n, tenant in blocks_of(data, "tenants"):
             self._keep(("tenants", n), tenant, _Tenant)
+        # These backends were meant to have an address of their own, so their calls must not go to the provider's.
+        self._unaddressed = {
+            path[:-1] for path, _ in diagnostics.unset if path[-1:] in (("base_url",), ("endpoint",))
+        }
         for path, variable in diagnostics.unset:
             if any(path[n] in self._blocks.get(path[:n], ()) for n in (2, 5) if n < len(path)):
                 self._found.fault(path, f"${variable} is not set")
@@ -139,7 +150,7 @@ class AccessReader:
         keys = (to_section(_Backend, block, self._found, path) if block else None) or _Backend()
         provider = (spec.provider or "").lower()
         default_url, default_variable = KNOWN_PROVIDERS.get(provider, ("", ""))
-        if not (url := keys.base_url or keys.endpoint or default_url):
+        if not (url := keys.base_url or keys.endpoint or ("" if path in self._unaddressed else default_url)):
             return None
         key = self._variable(keys.api_key_env, path) if keys.api_key_env else keys.api_key
         try:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from selector.config import lints
-from selector.config.access import AccessReader
+from selector.config.access import ACCESS_KEYS, AccessReader
 from selector.config.algorithms import AlgorithmBuilder, drop_stray_blocks
 from selector.config.catalog import Catalog, enrich
 from selector.config.dialect import modernise
@@ -130,7 +130,7 @@ def _compile(
         ),
         foreign_names=foreign_names,
         warnings=diagnostics.render_warnings(),
-        unused=tuple(sorted(diagnostics.unused)),
+        unused=tuple(sorted(diagnostics.unused - ACCESS_KEYS)),
         looper_integration=(integration := shared.looper_if_read()),
         needs_jobs=any(route.needs_jobs for each in recipes.values() for route in each.routes.values()),
         guards=guards,

@@ -17,12 +17,6 @@ _DNS_PORT = 53
 _MAX_POOL_NAME = (
     200  # a replica's name, which adds an address, must fit the 256 characters of an event's field
 )
-# Keys that a worker has no use for, unless one of these blocks reads them.
-_BACKEND = "providers.models.backend_refs."
-_ADDRESS_KEYS = {_BACKEND + key for key in ("base_url", "endpoint", "protocol")}
-_HEADER_KEYS = {
-    _BACKEND + key for key in ("api_key", "api_key_env", "auth_header", "auth_prefix", "extra_headers")
-}
 _HOST_NAME = re.compile(r"(?=.{1,254}$)([\w-]{1,63}\.)*[\w-]{1,63}\.?")
 
 
@@ -33,11 +27,9 @@ def with_pool_keys(
     for n, backend in enumerate(entry.backend_refs):
         path: KeyPath = ("providers", "models", position, "backend_refs", n)
         if backend.queue_metrics:
-            diagnostics.unused -= _ADDRESS_KEYS | _HEADER_KEYS
             metrics = _queue_metrics(backend.queue_metrics, specs[n], (*path, "queue_metrics"), diagnostics)
             specs[n] = replace(specs[n], queue_metrics=metrics)
         if backend.dns:
-            diagnostics.unused -= _ADDRESS_KEYS
             _check_name(specs[n].name, model, path, diagnostics)
             discovery = _discovery(backend.dns, access.host(path), (*path, "dns"), diagnostics)
             specs[n] = replace(specs[n], discovery=discovery)

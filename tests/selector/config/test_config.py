@@ -136,7 +136,7 @@ def test_both_dialects_give_one_policy_and_no_secret_is_told():
     assert (one.version, one.warnings, one.unused) == (
         other.version,
         (),
-        ("providers.models.backend_refs.api_key",),
+        (),
     )
     (fault,) = faults("providers:\n  models: [{name: A, backend_refs: [{api_kye: SECRET}]}]")
     assert ("did you mean 'api_key'" in fault, "SECRET" in fault) == (True, False)
