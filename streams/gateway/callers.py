@@ -1,13 +1,11 @@
-"""Who is calling, and which model names they may use."""
+"""Who is calling."""
 
 from collections.abc import Mapping
 from hashlib import sha256
 from hmac import compare_digest
-from typing import Any
 
 from selector import Policy
-from selector.model.specs import admits_tenant
-from selector.model.tenants import EVERY_OTHER, tenant_of
+from selector.model.tenants import EVERY_OTHER
 from streams.gateway.refusals import Refused
 
 
@@ -34,28 +32,3 @@ def tenant_of_caller(policy: Policy, headers: Mapping[str, str], allows_anonymou
 def check_token(token: str | None, headers: Mapping[str, str]) -> None:
     if token and not compare_digest(presented_key(headers), token.encode()):
         raise Refused(401, "invalid_api_key", "This route needs the gateway's HTTP token.")
-
-
-def model_list(policy: Policy, name: str | None) -> dict[str, Any]:
-    """In one shape that both SDKs read."""
-    tenant = tenant_of(policy.tenants, name)
-    allowed = tenant.restrictions.routes if tenant else None
-    routes = [route for route in policy.all_routes() if allowed is None or route.name in allowed]
-    places = {(route.recipe, route.name) for route in routes}
-    pinnable = {
-        candidate.model.name for route in routes if not route.looper for candidate in route.candidates
-    }
-    names = [
-        *(each for each, recipe in policy.entry_names.items() if allowed is None or recipe in dict(places)),
-        *(route.name for route in routes if route.recipe == "default"),
-        *(each for each, place in policy.route_names.items() if place in places and "*" not in each),
-        *(
-            each
-            for each, model in policy.models.items()
-            if admits_tenant(model.tenants, name) and (allowed is None or each in pinnable)
-        ),
-    ]
-    same = {"object": "model", "type": "model", "owned_by": "route-selector", "created": 0}
-    same["created_at"] = "1970-01-01T00:00:00Z"
-    data = [{"id": each, "display_name": each} | same for each in dict.fromkeys(names)]
-    return {"object": "list", "data": data, "has_more": False}

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from selector import Decision
+from selector.analysis.reasons.rejections import CONSTRAINTS
 from streams.providers.apis import MESSAGES, RESPONSES, Api
 
 # By HTTP status, the error's type for OpenAI and for Anthropic.
@@ -45,16 +46,48 @@ _PLAIN_REASONS = {
     "api_format": "api_format (the model does not speak this API)",
     "excluded": "excluded (the deployment has no address, or cannot take this call)",
 }
+# Only another request or another policy changes these. A draining replica is soon replaced.
+_LASTING_REJECTIONS = frozenset(
+    {*CONSTRAINTS.reasons, "slo_cost", "quality_floor", "quality_evidence"} - {"draining"}
+)
+# These refusals last if all their rejections do.
+_LASTING_REASONS = frozenset(
+    {
+        "no_route",
+        "unknown_signal",
+        "no_endpoint",
+        "no_models_bound",
+        "algorithm_unavailable",
+        "no_eligible_candidates",
+        "minimum_candidates",
+        "no_candidates",
+        "required_model_excluded",
+        "session_owner_excluded",
+    }
+)
 _LONGEST_SDK_WAIT_S = 60  # told to wait longer, both SDKs try again at once
 
 
 class Refused(Exception):
-    """The message is shown to the caller. It quotes no prompt, address or key."""
+    """The message is shown to the caller. It quotes no prompt, address or key.
 
-    def __init__(self, status: int, code: str, message: str, retry_after_ms: float | None = None) -> None:
+    Both SDKs repeat a call after a 408, a 409, a 429 or any 5xx, unless `x-should-retry` is `false`.
+    `is_lasting` says that waiting cannot mend such a refusal.
+    """
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        retry_after_ms: float | None = None,
+        *,
+        is_lasting: bool = False,
+    ) -> None:
         super().__init__(message)
         self.status, self.code = status, code
-        self.headers: dict[str, str] = {}
+        self._is_lasting = is_lasting or (status < 500 and status not in (408, 429))
+        self.headers = {"x-should-retry": "false"} if self._is_lasting else {}
         if retry_after_ms is not None:
             self.headers["retry-after"] = str(max(1, ceil(retry_after_ms / 1000)))
             self.headers["retry-after-ms"] = str(ceil(retry_after_ms))
@@ -62,7 +95,9 @@ class Refused(Exception):
                 self.headers["x-should-retry"] = "false"
 
     def body(self, api: Api) -> dict[str, Any]:
-        kind = _TYPES.get(self.status, ("server_error", "api_error"))[api is MESSAGES]
+        # Nothing has failed when the policy rules a call out.
+        status = 400 if self.status == 503 and self._is_lasting else self.status
+        kind = _TYPES.get(status, ("server_error", "api_error"))[api is MESSAGES]
         error = {"type": kind, "message": str(self), "code": self.code}
         return {"type": "error", "error": error} if api is MESSAGES else {"error": error | {"param": None}}
 
@@ -74,7 +109,14 @@ class Refused(Exception):
         return b"event: error\n" * (api in (MESSAGES, RESPONSES)) + b"data: %s\n\n" % orjson.dumps(body)
 
 
-def refusal_of(decision: Decision) -> Refused:
+def passing_rejections(decision: Decision) -> set[str]:
+    """The reasons for which a candidate or a deployment was rejected now, and may not be later."""
+    rejections = (*decision.get("rejected", {}).values(), *decision.get("rejected_deployments", {}).values())
+    return {reason for reasons in rejections for reason in reasons} - _LASTING_REJECTIONS
+
+
+def refusal_of(decision: Decision, signals_failed: bool = False) -> Refused:
+    """With `signals_failed`, the same call may take another route or match other guards next time."""
     reason, message, wait_ms = decision["reason"], decision["message"], decision.get("retry_after_ms")
     status, rejected = _STATUS_BY_REASON.get(reason, decision["code"]), decision.get("rejected", {}).values()
     if reason == "tenant_budget" and decision.get("budget_left", 0) > 0:
@@ -86,5 +128,9 @@ def refusal_of(decision: Decision) -> Refused:
     if status == 429 and wait_ms is None:
         if reason == "tenant_tpm":
             return Refused(413, reason, message)  # it is larger than the whole limit, so waiting cannot help
+        # With no end to the wait, and nothing else in the way, the call is larger than each deployment's `tpm`.
+        if reason == "throttled" and not signals_failed and passing_rejections(decision) - {"rpm"} == {"tpm"}:
+            return Refused(status, reason, message, is_lasting=True)
         wait_ms = 1000
-    return Refused(status, reason, message, wait_ms)
+    may_pass = signals_failed or wait_ms is not None or passing_rejections(decision)
+    return Refused(status, reason, message, wait_ms, is_lasting=reason in _LASTING_REASONS and not may_pass)

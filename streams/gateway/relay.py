@@ -14,8 +14,9 @@ from selector.model.decision import Choice, reported_names
 from selector.model.failures import THROTTLES, Status, report_fields
 from selector.model.rate_headers import RateHeaders
 from selector.model.tenants import tenant_of
+from selector.pipeline.placement import MAX_FALLBACKS
 from streams import tracing
-from streams.gateway.refusals import Refused
+from streams.gateway.refusals import Refused, passing_rejections
 from streams.gateway.requests import Asked
 from streams.gateway.settings import GatewaySettings
 from streams.providers.apis import CHAT, EMBEDDINGS
@@ -29,6 +30,9 @@ STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cach
 # No other header of a caller reaches a provider, and no other of a provider reaches a caller.
 _PASSED_UP = ("anthropic-version", "anthropic-beta", "openai-beta", "traceparent", "tracestate")
 _PASSED_DOWN = ("content-type", "x-request-id", "request-id", "openai-processing-ms")
+_MISCONFIGURED = frozenset(
+    {"unauthorized", "model_not_found", "redirected", "not_sendable", "api_not_served"}
+)
 # A call that waited longer than this for its reader says nothing about how fast the model writes.
 _SLOW_READER_S = 0.1
 _LAST_EVENTS_S = 1.0
@@ -84,7 +88,8 @@ class Relay:
                 if failure.status == "client_error" and failure.problem in ("client_error", "error_event"):
                     return self._pass_on_error(http, meter)
                 failures.append((failure, http))
-        raise _refusal_after(failures)
+        has_others = len(chain) > MAX_FALLBACKS or bool(passing_rejections(self._decision))
+        raise _refusal_after(failures, has_others or self._asked.signals_failed)
 
     def _edit_body(self) -> None:
         asked, body = self._asked, self._asked.body
@@ -261,8 +266,11 @@ class Relay:
         return stream
 
 
-def _refusal_after(failures: list[tuple[CallFailed, HttpCall]]) -> Refused:
-    """A provider's own words are left out, since they can quote our key or name our account."""
+def _refusal_after(failures: list[tuple[CallFailed, HttpCall]], has_others: bool) -> Refused:
+    """A provider's own words are left out, since they can quote our key or name our account.
+
+    `has_others` says that a later call may get a deployment that this one did not try.
+    """
     problems = [failure.problem for failure, _ in failures]
     message = f"No deployment could serve the call: {', '.join(problems)}."
     if all(failure.status in THROTTLES for failure, _ in failures):
@@ -270,4 +278,6 @@ def _refusal_after(failures: list[tuple[CallFailed, HttpCall]]) -> Refused:
         return Refused(429, problems[0], message, 1000 * min(filter(None, waits_s), default=1))
     if len(set(problems)) == 1 and (status := {"timeout": 504, "api_not_served": 404}.get(problems[0])):
         return Refused(status, problems[0], message)
-    return Refused(502, problems[-1], message)
+    return Refused(
+        502, problems[-1], message, is_lasting=not has_others and _MISCONFIGURED.issuperset(problems)
+    )

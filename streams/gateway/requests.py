@@ -29,6 +29,7 @@ from streams.providers.apis import CHAT, EMBEDDINGS, RESPONSES, Api
 from streams.providers.outgoing import deployments_of, other_models
 
 MAX_BODY_VALUES = 1_000_000
+NO_SIGNALS = JobOutput(signals={}, guard_signals={})  # stands in for those that could not be computed
 _MAX_SENT_SIGNALS = 1024
 _FIELD_BY_HEADER = {
     f"x-selector-{field.replace('_', '-')}": field
@@ -63,6 +64,7 @@ class Asked:
     text: str | None = None  # if the route needs it encoded
     conversation: str | None = None  # if its turns should reach one worker
     guards: frozenset[str] = frozenset()  # that matched under this gateway's policy
+    signals_failed: bool = False  # whether computing its learned signals failed or took too long
 
 
 def read_body(data: bytes) -> dict[str, Any]:
@@ -105,7 +107,9 @@ class RequestReader:
             fields["capabilities"] = sorted(needed)
         if (continuation := continuation_of(request)) != "portable":
             fields["continuation"] = continuation
-        asked = Asked(api, body, self.policy, route, fields, guards=guards)
+        asked = Asked(
+            api, body, self.policy, route, fields, guards=guards, signals_failed=computed is NO_SIGNALS
+        )
         if route.looper:
             _add_conversation(asked, request)
             return asked
@@ -159,7 +163,7 @@ class RequestReader:
                 refusal.reason,
                 str(refusal),
             )
-            raise refusal_of(found) from None
+            raise refusal_of(found, computed is NO_SIGNALS) from None
 
     def _exclude(self, asked: Asked, tenant: str | None) -> None:
         """Rules out the deployments that have no address, and all but the one that holds an earlier response."""

@@ -13,7 +13,8 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from streams import tracing
-from streams.gateway.callers import check_token, model_list, tenant_of_caller
+from streams.gateway.callers import check_token, tenant_of_caller
+from streams.gateway.names import model_list
 from streams.gateway.refusals import Refused
 from streams.gateway.requests import Asked, read_body
 from streams.gateway.service import Gateway

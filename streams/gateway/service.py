@@ -19,7 +19,7 @@ from selector.algorithms.prompt import Prompt
 from selector.model.bounded import BoundedDict
 from selector.model.decision import Choice
 from selector.model.events import MAX_NAMES, REQUESTS, no_call
-from selector.model.jobs import JobOutput, NeedsJob
+from selector.model.jobs import NeedsJob
 from selector.model.specs import REPLICA_MARK
 from selector.pipeline.signal_jobs import SignalsWanted
 from streams import tracing
@@ -29,7 +29,7 @@ from streams.gateway.local import LocalEngine
 from streams.gateway.metrics import GatewayMetrics
 from streams.gateway.refusals import Refused, refusal_of
 from streams.gateway.relay import STREAM_HEADERS, Relay, header_text
-from streams.gateway.requests import Asked, RequestReader, ResponseOwners, new_id
+from streams.gateway.requests import NO_SIGNALS, Asked, RequestReader, ResponseOwners, new_id
 from streams.gateway.settings import GatewaySettings
 from streams.gateway.workers import Workers
 from streams.logs import is_worth_logging
@@ -86,7 +86,7 @@ class Gateway:
             return reader.read(api, body, request)
         except NeedsJob as needed:
             wanted = SignalsWanted(request, needed.recipe, needed.kinds, needed.guard_kinds)
-        computed = JobOutput(signals={}, guard_signals={})
+        computed = NO_SIGNALS
         try:
             computed = await asyncio.wait_for(self._batcher.signals(reader.policy, wanted), _SIGNALS_S)
         except Exception as error:
@@ -122,7 +122,7 @@ class Gateway:
         elif decision["status"] == "running":
             reply = await self._looper_reply(asked, decision, by_worker, headers)
         else:
-            raise refusal_of(decision)
+            raise refusal_of(decision, asked.signals_failed)
         kind = STREAM_HEADERS if asked.body.get("stream") is True else {"content-type": "application/json"}
         return web.Response(body=reply, headers=kind | headers)
 
@@ -169,6 +169,10 @@ class Gateway:
             decision["retry_after_ms"] = min(
                 decision.get("retry_after_ms", _OUTAGE_RETRY_MS), _OUTAGE_RETRY_MS
             )
+        elif self.workers and decision["reason"] == "throttled":
+            decision.setdefault(
+                "retry_after_ms", 1000
+            )  # a call that is too large for the share may fit the limit
         return decision, False
 
     def _can_follow(self, asked: Asked, decision: Decision) -> bool:

@@ -302,6 +302,18 @@ def test_a_refusal_is_the_sdks_own_exception(gateway, provider, sdk, key, model,
     assert response.json()["error"]["message"] and len(provider.calls) == before
 
 
+@pytest.mark.parametrize("sdk", [0, 1], ids=["openai", "anthropic"])
+def test_an_sdk_does_not_repeat_a_call_that_the_policy_rules_out(gateway, sdk):
+    client = sdks(gateway, "european-key")[sdk].with_options(max_retries=2)
+    with pytest.raises((openai.APIStatusError, anthropic.APIStatusError)) as raised:
+        (client.messages if sdk else client.chat.completions).create(
+            model="main", messages=HELLO, max_tokens=9
+        )
+    response = raised.value.response
+    assert (response.status_code, response.json()["error"]["type"]) == (503, "invalid_request_error")
+    assert response.request.headers["x-stainless-retry-count"] == "0"
+
+
 @pytest.mark.parametrize(
     ("model", "line", "status"),
     [
@@ -320,6 +332,7 @@ def test_when_every_deployment_fails(gateway, provider, model, line, status):
         "7" if status == 429 else None,
     )
     assert PROVIDER_KEY not in response.text
+    assert response.headers.get("x-should-retry") == ("false" if model == "only401" else None)
 
 
 @pytest.mark.parametrize(
