@@ -15,7 +15,8 @@ from streams.errors import BadInput
 
 def printable(value: object) -> str:
     """Control characters could move the cursor or forge a line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:

@@ -2,13 +2,18 @@
 
 import logging
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from streams.cli import options
 from streams.cli.output import print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from selector import Decision
 
 
 @click.command()
@@ -27,13 +32,29 @@ from streams.cli.output import print_json, print_table, printable
 @click.option(
     "--json", "as_json", is_flag=True, help="With --against, print each change and the summary as JSON Lines."
 )
+@click.option(
+    "--table",
+    "as_table",
+    is_flag=True,
+    help="Print one short line for each decision, in place of JSON: its request, route, choice, reason and rejections.",
+)
 def replay(
-    file: str, config: Path, catalogs: tuple[Path, ...], seed: int | None, against: Path | None, as_json: bool
+    file: str,
+    config: Path,
+    catalogs: tuple[Path, ...],
+    seed: int | None,
+    against: Path | None,
+    as_json: bool,
+    as_table: bool,
 ) -> None:
     """Route a JSON Lines FILE of events offline (- is standard input).
 
     Prints one decision for each request. Event time is the clock.
     """
+    if as_table and (against or as_json):
+        raise click.UsageError(
+            "--table lists the decisions of one policy, so leave out --against and --json."
+        )
     import orjson
 
     from streams.policy.files import FileResources, PolicyReader
@@ -52,11 +73,18 @@ def replay(
                 if as_json:
                     print_json(finding)
                 elif finding["type"] == "summary":
-                    _print_comparison(finding)
+                    _print_comparison(finding, run.missing_prompts_advice())
         else:
             out, is_pipe = sys.stdout.buffer, not opened.seekable()
+            line_of: Callable[[Decision], bytes] = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE)
+            if as_table:
+                from streams.cli.decision_table import DecisionTable
+
+                table = DecisionTable(policy, sys.stdout.encoding)
+                out.write(table.header())
+                line_of = table.row
             for decision in run.decisions():
-                out.write(orjson.dumps(decision, option=orjson.OPT_APPEND_NEWLINE))
+                out.write(line_of(decision))
                 if is_pipe:
                     out.flush()
     for caveat in run.caveats():
@@ -64,13 +92,13 @@ def replay(
     events.bad.check()
 
 
-def _print_comparison(summary: dict[str, Any]) -> None:
+def _print_comparison(summary: dict[str, Any], advice: str) -> None:
     count, sides = summary["requests"], (summary["before"], summary["after"])
     if summary["unjudged"]:
         needs = printable(", ".join(summary["unjudged_needs"]))
         click.echo(
             f"{summary['unjudged']:,} of {count + summary['unjudged']:,} requests cannot be judged, because the recording"
-            f" has no prompts and lacks: {needs}. Record with --prompts."
+            f" has neither their prompts nor these: {needs}. {advice}"
         )
         if not count:
             return
@@ -96,5 +124,6 @@ def _print_comparison(summary: dict[str, Any]) -> None:
         for side in sides
     )
     header = ("", f"Before ({sides[0]['policy_version']})", f"After ({sides[1]['policy_version']})")
-    print_table(header, [*rows, ("cost of the token budgets", *costs)])
+    print_table(header, [*rows, ("estimated cost", *costs)])
+    click.echo("The cost counts each prompt, and a reply of the request's max_output_tokens.")
     click.echo(summary["note"])

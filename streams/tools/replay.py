@@ -23,11 +23,18 @@ log = logging.getLogger(__name__)
 _NO_EMBEDDINGS = (
     "This recording has no embeddings, so the routes that need them fall back. Record with --prompts."
 )
+# A recording without prompts does not show whether its requests ever had them.
+_IF_LEFT_OUT = (
+    "If your callers put prompts in their requests, record with --prompts."
+    " The gateway does not, so for its traffic replay a file of sample prompts."
+)
+_IF_WITHHELD = "Replay a file of sample prompts instead."
 _CAVEATS = {
-    "lacking": "{:,} decisions may be wrong: they needed a prompt or signals that this recording lacks. Record with --prompts.",
+    "lacking": "{:,} decisions may be wrong: they needed a prompt or signals that this recording lacks. "
+    + _IF_LEFT_OUT,
     "withheld": (
-        "{:,} requests needed a prompt that was never in Kafka, because a gateway or another caller kept it."
-        " Recording with --prompts cannot help there. Replay a file of sample prompts instead."
+        "{:,} requests needed a prompt that was never in Kafka, because a gateway or another caller kept it. "
+        + _IF_WITHHELD
     ),
     "foreign_signals": "{:,} requests carry the signals of another policy than --config, whose rules may have been different.",
     "fleet": "{:,} requests were decided in fleet scope. Replay gives each worker only its own knowledge.",
@@ -57,6 +64,11 @@ class Replay:
 
     def caveats(self) -> list[str]:
         return [text.format(self._caveats[name]) for name, text in _CAVEATS.items() if self._caveats[name]]
+
+    def missing_prompts_advice(self) -> str:
+        if self._was_recorded_with_prompts:
+            return f"Those prompts were never in Kafka. {_IF_WITHHELD}"
+        return _IF_LEFT_OUT
 
     def decisions(self) -> Iterator[Decision]:
         return (decision for _, _, decision in self._run())

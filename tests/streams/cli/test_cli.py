@@ -18,10 +18,11 @@ QUICKSTART = ROOT / "examples/quickstart.yaml"
         (["config", "validate", "--config", "absent.yaml"], 2, "Cannot read absent.yaml"),
         (["config", "validate", "--config", ROOT / "pyproject.toml"], 2, "not valid YAML"),
         (["replay", "absent.jsonl", "--config", QUICKSTART], 2, "No such file"),
+        (["replay", "-", "--config", QUICKSTART, "--table", "--json"], 2, "leave out"),
         (["run", "--config", QUICKSTART, "--broker", "kafka"], 2, "HOST:PORT"),
         (["run", "--config", QUICKSTART, "--broker", f"127.0.0.1:{free_port()}"], 1, "Cannot reach Kafka"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_mistakes_get_a_few_plain_lines(arguments, code, message):
     result = selector(*arguments)
@@ -56,6 +57,43 @@ def test_replay_answers_a_pipe_line_by_line():
         for request_id in "ab":
             print(json.dumps({"type": "request", "request_id": request_id}), file=process.stdin, flush=True)
             assert json.loads(process.stdout.readline())["request_id"] == request_id
+
+
+def test_replay_as_a_table_streams_and_keeps_text_printable(tmp_path):
+    (tmp_path / "p.yaml").write_text("""
+        providers: {models: [{name: A, backend_refs: [{name: us, region: us}, {name: eu, region: eu}]}]}
+        routing:
+          decisions:
+            - {name: chat, priority: 1, modelRefs: [{model: A}]}
+            - {name: fixed, plugins: [{type: fast_response, configuration: {message: Closed.}}]}
+    """)
+    rows = [
+        (
+            {"request_id": "a", "region": "eu"},
+            "a           chat   A/eu       declared_order          A/us: region",
+        ),
+        (
+            {"request_id": "日本", "region": "mars"},
+            "日本        chat   (refused)  no_eligible_candidates  A: region",
+        ),
+        ({"request_id": "b\n\x1b[2J", "route": "fixed"}, r"b\n\x1b[2J  fixed  (no call)  fast_response"),
+        ({"request_id": "a-longer-id", "route": "x"}, "a-longer-id  -      (refused)  unknown_route"),
+    ]
+    command = [SELECTOR, "replay", "-", "--config", tmp_path / "p.yaml", "--table"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
+    ) as process:
+        for n, (request, row) in enumerate(rows):
+            print(json.dumps({"type": "request"} | request), file=process.stdin, flush=True)
+            if n == 0:
+                assert process.stdout.readline().split() == [
+                    "Request",
+                    "Route",
+                    "Choice",
+                    "Reason",
+                    "Rejected",
+                ]
+            assert process.stdout.readline() == f"{row}\n"
 
 
 def test_the_demo_shows_a_model_lose_traffic_and_win_it_back(tmp_path):

@@ -58,7 +58,8 @@ def test_a_comparison_judges_only_what_its_recording_can_show(rig, real_kafka):
         (0, 13, 0),
         (4, 13, 0),
     )
-    assert "12 of 13 requests cannot be judged" in against("bare", added).stdout
+    told = against("bare", added).stdout
+    assert "12 of 13 requests cannot be judged" in told and "record with --prompts" in told
     alone = selector("replay", rig.folder / "bare", "--config", saved(rig.folder, "other.yaml", added))
     assert "12 requests carry the signals of another policy" in alone.stderr
 
@@ -66,7 +67,9 @@ def test_a_comparison_judges_only_what_its_recording_can_show(rig, real_kafka):
     rig.ask(input_estimate={"prompt": [1, 2, 3]}, signals={"keyword:code": False})
     selector("record", *rig.flags, "-o", rig.folder / "gateway", "--prompts", check=True)
     assert counts("gateway", added) == (4, 13, 1)
-    assert "1 requests needed a prompt that was never in Kafka" in against("gateway", added).stderr
+    told = against("gateway", added)
+    assert "1 requests needed a prompt that was never in Kafka" in told.stderr
+    assert "never in Kafka" in told.stdout and "--prompts" not in told.stdout + told.stderr
 
 
 def test_three_workers_replay_to_their_own_decisions_also_after_one_has_left(rig, real_kafka):
