@@ -111,7 +111,9 @@ class Reader(ExitStack):
     def follow(self, page):
         for step in steps_of(page):
             if done := self.take(step):
-                assert done.exit_status == step.exit_status and matches(step.shown, done.shown), (
+                assert done.exit_status == step.exit_status and matches(
+                    self._local(step.shown), done.shown
+                ), (
                     f"$ {step.line}\nThe page shows:\n{step.shown}\nIt exited with {done.exit_status}:\n{done.shown}"
                 )
 

@@ -110,7 +110,14 @@ def schema() -> None:
     default="-",
     help="The file to write, which must not exist yet. The name - means standard output.",
 )
-def import_(file: Path, catalogs: tuple[Path, ...], output: Path) -> None:
+@click.option(
+    "--addresses",
+    "with_addresses",
+    is_flag=True,
+    help="Also copy each entry's address, and the name of the variable that holds its key."
+    " A key itself, or a URL with a password, is replaced by a variable for you to set.",
+)
+def import_(file: Path, catalogs: tuple[Path, ...], output: Path, with_addresses: bool) -> None:
     """Turn a LiteLLM proxy config FILE into a policy, and name every key that is left out.
 
     With LiteLLM's price list as a --catalog, prices, limits and capabilities are filled in.
@@ -120,8 +127,8 @@ def import_(file: Path, catalogs: tuple[Path, ...], output: Path) -> None:
 
     reader = PolicyReader.with_catalogs(catalogs)
     with faults_as_bad_input():
-        document, notes = from_litellm(_proxy_config(file), reader.catalog, str(file))
-    text = _yaml(document).replace("$", "$$")
+        document, notes = from_litellm(_proxy_config(file), reader.catalog, str(file), with_addresses)
+    text = _yaml(_escaped(document))
     reader.compile(text, "the imported policy")
     for note in notes:
         click.echo(note, err=True)
@@ -203,6 +210,19 @@ def _proxy_config(path: Path) -> Any:
             is_appended = isinstance(value, list) and isinstance(merged.get(key), list)
             merged[key] = merged[key] + value if is_appended else value
     return merged
+
+
+def _escaped(value: Any) -> Any:
+    """So that a `$` in a name is not read as a variable."""
+    from selector.config.litellm.addresses import Variable
+
+    if isinstance(value, dict):
+        return {_escaped(key): _escaped(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_escaped(each) for each in value]
+    if isinstance(value, Variable):
+        return str(value)
+    return value.replace("$", "$$") if isinstance(value, str) else value
 
 
 def _yaml(document: Any) -> str:

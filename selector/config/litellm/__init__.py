@@ -1,4 +1,4 @@
-"""Turns a LiteLLM proxy's config into a policy that routes as the proxy does. No key or address is copied."""
+"""Turns a LiteLLM proxy's config into a policy that routes as the proxy does. No secret is copied."""
 
 from typing import Any
 
@@ -10,9 +10,11 @@ from selector.config.litellm.proxy import Data, read_proxy
 from selector.config.litellm.writing import write_policy
 
 
-def from_litellm(data: Any, catalog: Catalog, source: str) -> tuple[Data, list[str]]:
+def from_litellm(
+    data: Any, catalog: Catalog, source: str, with_addresses: bool = False
+) -> tuple[Data, list[str]]:
     """The policy, and notes that name every key which it does not carry."""
     notes = Notes()
     proxy = read_proxy(data, source, notes)
-    groups = Groups(proxy, catalog, source, notes)
+    groups = Groups(proxy, catalog, source, notes, with_addresses)
     return write_policy(proxy, groups, Fallbacks(proxy, groups, notes), notes), notes.lines()

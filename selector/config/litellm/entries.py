@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from selector.config.catalog import Catalog, listed_facts
-from selector.config.litellm.notes import CONNECTION, Notes
+from selector.config.litellm.addresses import AddressReader
+from selector.config.litellm.notes import ADDRESS_KEYS, CONNECTION, Notes
 from selector.config.litellm.proxy import FROM_ENVIRONMENT, Data, Entry, RouterSettings
 
 SHARE_KEYS = ("weight", "rpm", "tpm")
@@ -34,9 +35,12 @@ class Member:
 class MemberReader:
     """Owns the connections seen so far, so that a member holds a number in place of an address and a key."""
 
-    def __init__(self, settings: RouterSettings, catalog: Catalog, notes: Notes) -> None:
+    def __init__(
+        self, settings: RouterSettings, catalog: Catalog, notes: Notes, with_addresses: bool
+    ) -> None:
         self._settings, self._catalog, self._notes = settings, catalog, notes
         self._upstreams: dict[str, int] = {}
+        self._addresses = AddressReader(notes) if with_addresses else None
         defaults = settings.default_litellm_params.others
         self._defaults = {key: defaults[key] for key in _REASONING if key in defaults}
         notes.left_out("router_settings.default_litellm_params", defaults, _REASONING)
@@ -81,12 +85,15 @@ class MemberReader:
             "enabled": False if info.get("blocked") is True else None,
             **{ours: self._limit(theirs, numbers[theirs], group) for theirs, ours in _LIMITS.items()},
         }
+        if self._addresses and not model.startswith("auto_router/"):
+            backend |= self._addresses.read(entry.litellm_params.others, provider, group)
         reasoning = self._reasoning(given, group)
 
         carried = {"order", *_LIMITS, *_read_by_listed_facts(facts, listed)}
         carried |= {"base_model"} if spellings[0] in price_list else set()
         own = carried | {"weight", "custom_llm_provider", region_key, *_REASONING}
-        self._notes.left_out("litellm_params", entry.litellm_params.others, own)
+        copied = ADDRESS_KEYS if self._addresses else ()
+        self._notes.left_out("litellm_params", entry.litellm_params.others, {*own, *copied})
         self._notes.left_out("model_list", entry.others, own)
         self._notes.left_out("model_info", info, carried | {"blocked", "id" if litellm_id else None})
         return Member(

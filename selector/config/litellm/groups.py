@@ -11,8 +11,10 @@ from selector.schema.diagnostics import ConfigError
 class Groups:
     """Owns each group's members. Finding a name that only a wildcard or an id covers makes a group of that name."""
 
-    def __init__(self, proxy: Proxy, catalog: Catalog, source: str, notes: Notes) -> None:
-        self._reader = MemberReader(proxy.router_settings, catalog, notes)
+    def __init__(
+        self, proxy: Proxy, catalog: Catalog, source: str, notes: Notes, with_addresses: bool
+    ) -> None:
+        self._reader = MemberReader(proxy.router_settings, catalog, notes, with_addresses)
         self.provider_of = self._reader.provider_of
         self.members: dict[str, list[Member]] = {}
         self._entries: dict[str, list[Entry]] = {}

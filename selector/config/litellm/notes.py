@@ -8,6 +8,8 @@ CONNECTION = re.compile(
     r"api_base|base_url|api_key|organization|project|region_name|model_id|deployment_id|litellm_credential_name"
     r"|(extra_)?headers|tenant_id|client_(id|secret)|token|(aws|azure|vertex|watsonx|oci)_.*"
 )
+ADDRESS_KEYS = ("api_base", "base_url", "api_version", "api_key")
+_ADDRESSES = "To copy addresses and the names of key variables, add --addresses."
 _HEALTH = "The selector has cooldowns of its own."
 _CALLER = "The caller makes the call, so it must apply this itself."
 _ACCESS = "Every caller can reach every model; a card's `tenants` can close one."
@@ -49,7 +51,13 @@ class Notes:
     def left_out(self, section: str, keys: Iterable[object], carried: Container[object] = ()) -> None:
         for name in (printable_key(key) for key in keys if key not in carried):
             is_secret = section == "litellm_params" and CONNECTION.fullmatch(name)
-            consequence = "Keys and addresses are never copied." if is_secret else _CONSEQUENCES.get(name, "")
+            consequence = (
+                "Such keys can hold secrets, and are never copied."
+                if is_secret
+                else _CONSEQUENCES.get(name, "")
+            )
+            if section == "litellm_params" and name in ADDRESS_KEYS:
+                consequence = _ADDRESSES
             if section == "model_info" and consequence == _CALLER:
                 consequence = ""  # there such a key describes the model, and is no parameter of the call
             self._left_out.setdefault((section, consequence), set()).add(name)
