@@ -25,8 +25,9 @@ def test_the_manuals_example():
         (ROOT / "docs/import.md").read_text(),
         config("import", ROOT / "examples/litellm-proxy.yaml"),
     )
-    shown = yaml.safe_load(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0])
-    assert yaml.safe_load(result.stdout)["routing"]["decisions"][:1] == shown
+    route, *policies = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    assert yaml.safe_load(result.stdout)["routing"]["decisions"][:1] == yaml.safe_load(route)
+    assert [load_policy(each).warnings for each in policies] == [(), ()]
     assert f"```\n{result.stderr}```" in page
 
 
