@@ -87,5 +87,5 @@ def _route(state: WorkerState, record: ConsumerRecord, admission: Admission, now
         return {"wait_ms": decision["retry_after_ms"]}
     decision["parent_id"] = admission.parent_id
     decision["source"] = state.sources.stamp(record.partition, record.offset, True)
-    state.counters.add(decision, time.perf_counter() - began_s)
+    state.counters.add(decision, orjson.dumps(decision), time.perf_counter() - began_s)
     return {"decision": decision}

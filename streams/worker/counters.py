@@ -27,9 +27,10 @@ class Counters:
     ownerless_continuations: int = 0
     deciding_s: float = 0.0
     by_bucket: list[int] = field(default_factory=lambda: [0] * (len(DECISION_BUCKETS_S) + 1))
-    recent: deque[Decision] = field(default_factory=lambda: deque(maxlen=RECENT_DECISIONS))
+    # As JSON, since freeing a decision's objects after they have left the processor's cache is slow.
+    recent: deque[bytes] = field(default_factory=lambda: deque(maxlen=RECENT_DECISIONS))
 
-    def add(self, decision: Decision, took_s: float) -> None:
+    def add(self, decision: Decision, value: bytes, took_s: float) -> None:
         key = decision.get("route", ""), decision.get("model", ""), decision["status"], decision["reason"]
         self.decisions[key] += 1
         if rejected := decision.get("rejected"):
@@ -38,4 +39,4 @@ class Counters:
                     self.rejections[label, reason] += 1
         self.deciding_s += took_s
         self.by_bucket[bisect_left(DECISION_BUCKETS_S, took_s)] += 1
-        self.recent.append(decision)
+        self.recent.append(value)

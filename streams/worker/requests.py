@@ -125,7 +125,7 @@ class RequestHandler:
                 decision, value, is_entry = decided, orjson.dumps(decided), True
                 if "preview" not in decision:
                     self._remember(decision, value, event, record.partition)
-                    self._counters.add(decision, time.perf_counter() - began_s)
+                    self._counters.add(decision, value, time.perf_counter() - began_s)
             except AlreadyAnswered as repeat:
                 self._counters.repeats += 1
                 if repeat.value is None:

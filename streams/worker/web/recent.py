@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+import orjson
+
 from selector.analysis.explanation import describe
 from streams.worker.counters import Counters
 
@@ -26,7 +28,7 @@ def _matches(
 ) -> Iterator[tuple[int, Mapping[str, Any]]]:
     words = search.casefold().split()
     numbers = range(counters.decisions.total(), after, -1)
-    for number, decision in zip(numbers, reversed(counters.recent), strict=False):
+    for number, decision in zip(numbers, map(orjson.loads, reversed(counters.recent)), strict=False):
         if only == "refused" and decision["status"] in ("selected", "running"):
             continue
         if only == "degraded" and not decision["degraded"]:
