@@ -20,16 +20,17 @@ from harness.builders import PROTECTED, document, policy_of, public_data
 from harness.rig import SELECTOR, selector
 from selector import Completion, Engine, Request, parse_event, prefix_hashes
 from selector.model.events import REPORTS, REQUESTS
+from selector.model.structs import parse_for_engine
 
 
 def costs_us(load, count=20_000, open_leases=100, is_public=False):
     """Yields the microseconds of a decision and of a completion over each further `count` calls.
 
     They come in turns of 50 each, with every model measured. A decision takes the worker's path, or with `is_public`
-    goes through `Engine.route`, which also makes it the caller's own copy.
+    goes through `parse_event` and `Engine.route`, which give a pydantic model and the caller's own copy.
     """
     engine, candidates = Engine(policy_of(load.config)), len(load.config["providers"]["models"])
-    request = load.request
+    request, parse = load.request, parse_event if is_public else parse_for_engine
     now = 1000.0
     for n in range(-500 * candidates, 0):
         engine.observe(parse_event(load.completion(n), REPORTS, Completion), now)
@@ -43,7 +44,7 @@ def costs_us(load, count=20_000, open_leases=100, is_public=False):
             now += 0.005
             began_s = time.perf_counter()
             for data in requests:
-                parsed = parse_event(data, REQUESTS, Request)
+                parsed = parse(data, REQUESTS, Request)
                 if is_public:
                     orjson.dumps(engine.route(parsed, now))
                 else:
@@ -51,7 +52,7 @@ def costs_us(load, count=20_000, open_leases=100, is_public=False):
             decided_s = time.perf_counter()
             assert len(engine.tables.leases.open) == open_leases + 50, "a request got no model"
             for data in completions:
-                engine.observe(parse_event(data, REPORTS, Completion), now)
+                engine.observe(parse(data, REPORTS, Completion), now)
             deciding_s += decided_s - began_s
             learning_s += time.perf_counter() - decided_s
         yield deciding_s / count * 1e6, learning_s / count * 1e6
@@ -79,7 +80,7 @@ def floor(runs):
         return [timeit(step, number=20_000) / 20_000 * 1e6 for _ in range(runs)]
 
     cycle = itertools.cycle(requests)
-    parsing = each_us(lambda: parse_event(next(cycle), REQUESTS, Request))
+    parsing = each_us(lambda: parse_for_engine(next(cycle), REQUESTS, Request))
     writing = each_us(lambda: orjson.dumps(decision))
     print(f"Of a decision, us: parsing {spread(parsing, 1)}, serialising {spread(writing, 1)}")
 
@@ -144,7 +145,7 @@ def _hash_costs_us(config, fields):
             data = b'{"request_id": "request-%012d", "route": "r", "input_tokens": 25000' % n
             data, now = data + fields[n % len(fields)] + b"}", now + 0.01
             began_s = time.perf_counter()
-            request = parse_event(data, REQUESTS, Request)
+            request = parse_for_engine(data, REQUESTS, Request)
             engine.keep_for_repeats(request.request_id, orjson.dumps(decision := engine.decide(request, now)))
             took_s += time.perf_counter() - began_s
             assert ("prefix_cache" in decision) == bool(fields[0])

@@ -15,8 +15,9 @@ from benchmarks import workload
 from benchmarks.workload import spread, verdict
 from harness.builders import document, policy_of
 from harness.rig import Rig, selector, until
-from selector import Completion, Engine, Request, parse_event
+from selector import Completion, Engine, Request
 from selector.model.events import REPORTS, REQUESTS
+from selector.model.structs import parse_for_engine
 from streams.loop import collect_garbage_rarely
 
 PARTITIONS = 6
@@ -174,11 +175,11 @@ def _batches_us(policy, tenant_count, has_peers, count=60_000):
             ]
         began_s = time.perf_counter()
         for value in values:
-            orjson.dumps(decision := engine.decide(parse_event(value, REQUESTS, Request), now_s))
+            orjson.dumps(decision := engine.decide(parse_for_engine(value, REQUESTS, Request), now_s))
         yield (time.perf_counter() - began_s) / len(values) * 1e6
         assert decision["status"] == "selected"
         for n in numbers:
-            engine.observe(parse_event(workload.completion(n), REPORTS, Completion), now_s)
+            engine.observe(parse_for_engine(workload.completion(n), REPORTS, Completion), now_s)
         if has_peers:
             engine.tables.ledger.accounts.changes = set()
 

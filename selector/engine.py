@@ -7,9 +7,10 @@ import orjson
 
 from selector.model.bounded import BoundedDict
 from selector.model.decision import CODES, Decision, DecisionStatus, Refusal, Telemetry, unshare
-from selector.model.events import Completion, Feedback, Report, Request, Started, time_allowed
+from selector.model.events import Feedback, Report, Request, Started, time_allowed
 from selector.model.jobs import JobOutput
 from selector.model.specs import Target
+from selector.model.structs import COMPLETION_TYPES
 from selector.pipeline.queueing import admit_call, must_wait
 from selector.pipeline.select import Pipeline
 from selector.policy import Policy
@@ -150,13 +151,12 @@ class Engine:
         learn: bool = True,
     ) -> Outcome:
         """Apply a report. Any order, and any number of repeats, leave the tables right."""
-        now_s = self.tables.advance(now)
-        # `isinstance` is slow for a pydantic model that does not match, and nearly every report is a completion.
-        is_completion = type(event) is Completion
-        if not is_completion and isinstance(event, Started):
+        now_s = self.tables.advance(now) if now > self.tables.now_s else self.tables.now_s
+        if type(event) not in COMPLETION_TYPES and isinstance(event, Started):
             return self.tables.start(event, partition)
         at_s = sent if event.time is None else event.time
-        at_s = now_s if at_s is None else min(at_s, now_s)
+        if at_s is None or at_s > now_s:
+            at_s = now_s
         if type(event) is Feedback:
             return self.tables.apply_feedback(event, at_s)
         return self.tables.complete(event, at_s, partition, learn)  # type: ignore[arg-type]

@@ -23,7 +23,8 @@ from selector.tables.state import Tables
 EstimatorT = TypeVar("EstimatorT", bound=Estimator)
 
 
-class Endpoint(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Endpoint:
     """One candidate on one deployment. The dicts are what a decision says of it, and are built once."""
 
     state: DeploymentState

@@ -34,8 +34,12 @@ MAX_ATTEMPT = 16
 MAX_PREFIX_HASHES = 4096
 TOPIC_PATTERN = r"^[A-Za-z0-9._-]{1,249}$"
 DEFAULT_DEADLINE_MS = 30_000.0
-_YEAR_3000_S = 32_503_680_000
+MAX_NAME_CHARACTERS = 256
+MAX_HEADERS = 256
+MAX_TOKENS = 10**9
+MAX_TIME_S = 32_503_680_000  # the year 3000
 _DAY_MS = 86_400_000
+MAX_MILLIS = 30 * _DAY_MS
 
 
 def _whole(value: float) -> int:
@@ -56,7 +60,7 @@ def _epoch_s(value: float | str) -> float:
         value = moment.timestamp()
     if value < 0:
         raise PydanticCustomError("time", "is before 1970")
-    if value > _YEAR_3000_S:
+    if value > MAX_TIME_S:
         raise PydanticCustomError("time", "is past the year 3000; send seconds, not milliseconds")
     return value
 
@@ -87,7 +91,7 @@ def _check_signals(signals: dict[str, Any]) -> dict[str, Any]:
     return signals
 
 
-def _rising(sizes: tuple[int, ...]) -> tuple[int, ...]:
+def rising(sizes: tuple[int, ...]) -> tuple[int, ...]:
     if not sizes[0] <= sizes[1] <= sizes[2]:
         raise PydanticCustomError("size", "should give the least, likely and most tokens, in that order")
     return sizes
@@ -106,11 +110,11 @@ _OR_ABSENT = GetPydanticSchema(
     lambda kind, handler: core_schema.with_default_schema(handler(kind), default=None, on_error="default")
 )
 _Object = Annotated[dict[str, Any], _MENDED]
-Name = Annotated[str, Field(min_length=1, max_length=256)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 MAX_NAMES = 256
 Names = Annotated[FrozenItems[Name], Field(max_length=MAX_NAMES, strict=False)]
-Millis = Annotated[float, Field(ge=0, le=30 * _DAY_MS)]
-_TOKEN_RANGE = Field(ge=0, le=10**9)
+Millis = Annotated[float, Field(ge=0, le=MAX_MILLIS)]
+_TOKEN_RANGE = Field(ge=0, le=MAX_TOKENS)
 if TYPE_CHECKING:
     Tokens = int
     Time = float
@@ -122,7 +126,7 @@ else:
     ]
     Time = Annotated[float | str, AfterValidator(_epoch_s)]
 _Sizes = Annotated[
-    FrozenItems[Tokens], Field(min_length=3, max_length=3, strict=False), AfterValidator(_rising)
+    FrozenItems[Tokens], Field(min_length=3, max_length=3, strict=False), AfterValidator(rising)
 ]
 _Hash = Annotated[
     Annotated[str, Field(max_length=128)] | Annotated[int, Field(ge=-(2**63), le=2**64 - 1)],
@@ -137,6 +141,8 @@ _PrefixHashes = Annotated[
 ]
 SignalResults = Annotated[dict[str, Any], Field(max_length=4096), AfterValidator(_check_signals), _MENDED]
 REQUEST_ID_SPELLINGS = AliasChoices(*usual_spellings("request_id"))
+PromptPart = Literal["prompt", "tools", "response_format"]
+Continuation = Literal["portable", "tool_loop", "nonportable"]
 Attempt = Annotated[int, Field(ge=0, le=MAX_ATTEMPT)]
 
 
@@ -170,7 +176,7 @@ class Request(_Event):
     input_tokens: Tokens | None = None
     """This is the size of the input. Without it, the size is estimated from the prompt."""
     # Stands in for a prompt that was measured elsewhere, and then overrides `input_tokens`.
-    input_estimate: Entries[Literal["prompt", "tools", "response_format"], _Sizes] | None = None
+    input_estimate: Entries[PromptPart, _Sizes] | None = None
     """This is the size of a prompt that was measured elsewhere, as `[least, likely, most]` tokens for each of
     `prompt`, `tools` and `response_format`. It overrides `input_tokens`."""
     max_output_tokens: Tokens | None = None
@@ -213,7 +219,7 @@ class Request(_Event):
     """This names the session, for session protection and cache affinity. Use it as the record's key too."""
     conversation_id: Name | None = None
     """This names one conversation within the session."""
-    continuation: Literal["portable", "tool_loop", "nonportable"] | None = None
+    continuation: Continuation | None = None
     """This says whether this turn can move to another model. `tool_loop` must stay with its model, and
     `nonportable` with its deployment. Without it, the messages show whether a tool loop is under way."""
     prefix_key: Annotated[str, Field(max_length=4096), _MENDED] | None = Field(None, repr=False)
@@ -394,7 +400,9 @@ class Completion(_Report):
     count."""
     retry_after_ms: Annotated[float, Field(ge=0)] | None = None
     """This says how long the provider asked the caller to wait."""
-    headers: Annotated[dict[str, Any], Field(max_length=256), _MENDED] | None = Field(None, repr=False)
+    headers: Annotated[dict[str, Any], Field(max_length=MAX_HEADERS), _MENDED] | None = Field(
+        None, repr=False
+    )
     """These are the headers of the provider's reply. `Retry-After` and the rate-limit headers are read, and
     the others are ignored."""
 

@@ -131,13 +131,13 @@ def fallback_chain(
                 chain.append(endpoint.as_same_model)
         del chain[MAX_FALLBACKS - (len(others) > 1) :]
     for candidate in others:
-        if candidate is not winner:
-            for endpoint in (
-                candidate.endpoints if len(candidate.endpoints) == 1 else _by_preference(candidate)
-            ):
+        if candidate.state is not winner.state and len(candidate.endpoints) == 1:
+            chain.append(candidate.endpoints[0].as_other_model)
+        elif candidate is not winner:
+            for endpoint in _by_preference(candidate):
                 chain.append(
                     endpoint.as_same_model if candidate.state is winner.state else endpoint.as_other_model
                 )
-                if len(chain) >= MAX_FALLBACKS:
-                    return chain
+        if len(chain) >= MAX_FALLBACKS:
+            return chain[:MAX_FALLBACKS]
     return chain

@@ -255,7 +255,7 @@ class Ledger:
                 target or lease.target, partition, lease.opened_s, event.tenant, lease.route, None, *sizes
             )
         sizes = 0, 0
-        if type(event) is Completion and event.decided_by:
+        if not isinstance(event, Started) and event.decided_by:
             sizes = event.reserved_input_tokens or 0, event.reserved_output_tokens or 0
         return Charge(target, partition, at_s, event.tenant, event.route, None, *sizes, 0, 0, event.parent_id)
 

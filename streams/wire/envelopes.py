@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -108,7 +108,12 @@ def _mode(headers: Mapping[str, bytes]) -> str | None:
     return "binary" if "ce_specversion" in headers else None
 
 
-def event_of(record: ConsumerRecord, kinds: Mapping[str, type[EventT]], default: type[EventT]) -> EventT:
+def event_of(
+    record: ConsumerRecord,
+    kinds: Mapping[str, type[EventT]],
+    default: type[EventT],
+    parse: Callable[[bytes | None, Mapping[str, type[EventT]], type[EventT]], EventT] = parse_event,
+) -> EventT:
     """Raises InvalidEvent."""
     value = record.value
     if (
@@ -118,7 +123,7 @@ def event_of(record: ConsumerRecord, kinds: Mapping[str, type[EventT]], default:
         and (mode := _mode(headers := _headers(record)))
     ):
         value = _unwrapped(value, mode, headers)
-    return parse_event(value, kinds, default)
+    return parse(value, kinds, default)
 
 
 def _unwrapped(value: bytes, mode: str, headers: Mapping[str, bytes]) -> bytes | None:

@@ -9,6 +9,7 @@ from aiokafka import ConsumerRecord
 
 from selector import Completion, InvalidEvent
 from selector.model.events import REPORTS, Report
+from selector.model.structs import parse_for_engine
 from selector.tables.leases import lease_key
 from streams.logs import is_worth_logging
 from streams.wire.envelopes import event_of, origin_of, scoped_id, sent_s_of
@@ -40,7 +41,7 @@ def apply_completions(
         is_new = record.offset >= progress.sampled_until
         state.spend.is_counting = is_new and record.offset >= progress.dead_lettered_below
         try:
-            event, sent_s = event_of(record, REPORTS, Completion), sent_s_of(record)
+            event, sent_s = event_of(record, REPORTS, Completion, parse_for_engine), sent_s_of(record)
             if record.headers:
                 event = _scoped(state, event, record)
             counts[observe(event, now_s, partition=partition, sent=sent_s, learn=is_new)] += 1

@@ -20,6 +20,7 @@ from selector.model.content import continuation_of
 from selector.model.decision import DecisionStatus
 from selector.model.events import REQUESTS, TOPIC_PATTERN
 from selector.model.jobs import JobOutput, NeedsJob
+from selector.model.structs import parse_for_engine
 from selector.tables.leases import lease_key
 from streams import tracing
 from streams.kafka.records import ProducerRecord, RecordsByPartition
@@ -169,13 +170,13 @@ class RequestHandler:
         """The request or what is wrong with it, and where else to answer."""
         request: Request | InvalidEvent
         try:
-            request = event_of(record, REQUESTS, Request)
+            request = event_of(record, REQUESTS, Request, parse_for_engine)
         except InvalidEvent as fault:
             request = fault.with_traceback(None)
         topic = request.reply_to or (reply_headers.reply_topic if reply_headers else None)
         if topic is None or self._is_allowed(topic):
             return request, topic
-        if isinstance(request, Request):
+        if not isinstance(request, InvalidEvent):
             message = "The reply topic does not match this worker's --reply-topics."
             return _fault(request, "reply_topic_not_allowed", message), None
         return request, None

@@ -11,7 +11,9 @@ import orjson
 import pytest
 
 from harness.builders import PROTECTED, ROOT, document, lexicographic, multi_factor, policy_of
-from selector import Engine, parse_event
+from selector import Completion, Engine, Request, parse_event
+from selector.model.events import KINDS
+from selector.model.structs import parse_for_engine
 
 CLASSIC = {"quality": 0.4, "latency": 0.2, "cost": 0.2, "load": 0.2}
 SLO = {"max_ttft_ms": 900, "max_tpot_ms": 40, "max_cost_per_1m": 3, "max_inflight": 9}
@@ -84,7 +86,7 @@ def _reports(chance, decision, now_s):
         yield from [(end_s, event)] * chance.choice([1] * 20 + [2])
 
 
-def transcript(config, seed, count):
+def transcript(config, seed, count, parse):
     """Each decision, with what became of the reports that arrived before it."""
     engine, chance = Engine(policy_of(config), seed=seed), random.Random(seed)
     now_s, due = 1000.0, []
@@ -92,11 +94,11 @@ def transcript(config, seed, count):
         now_s += chance.choice([0.0, 0.01, 0.1, 0.7]) + (35 if n == 0.8 * count else 0)
         outcomes = []
         while due and due[0][0] <= now_s:
-            outcomes.append(engine.observe(parse_event(heapq.heappop(due)[1]), now_s))
+            outcomes.append(engine.observe(parse(heapq.heappop(due)[1], KINDS, Completion), now_s))
         if n == count // 2:
             engine.reload(policy_of(config))
         name = f"r{n - 3 if chance.random() < 0.01 else n}"
-        decision = engine.route(parse_event(orjson.dumps(_request(chance, name))), now_s)
+        decision = engine.route(parse(orjson.dumps(_request(chance, name)), KINDS, Request), now_s)
         yield outcomes, decision
         if "lease" in decision:
             for at_s, event in _reports(chance, decision, now_s):
@@ -121,12 +123,12 @@ def line_of(outcomes, decision):
     return " | ".join(" ".join(part) for part in parts).rstrip(" |")
 
 
-def lines_of(name, fleet):
-    return [line_of(*each) for each in transcript(config(ALGORITHMS[name], fleet == "ragged"), 1, 300)]
+def lines_of(name, fleet, parse=parse_event):
+    return [line_of(*each) for each in transcript(config(ALGORITHMS[name], fleet == "ragged"), 1, 300, parse)]
 
 
 @pytest.mark.parametrize("fleet", ["plain", "ragged"])
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_seeded_traffic_gives_the_released_decisions(name, fleet):
     stored = ROOT / f"tests/samples/decisions/{name}-{fleet}.txt"
-    assert lines_of(name, fleet) == stored.read_text().splitlines()
+    assert lines_of(name, fleet) == lines_of(name, fleet, parse_for_engine) == stored.read_text().splitlines()
