@@ -3,6 +3,7 @@ version: v0.3
 global:
   integrations:
     looper:
+      # A proxy that serves every model by its name. Not `selector gateway`, which would count each call again.
       endpoint: ${GATEWAY_URL:-http://127.0.0.1:4000/v1/chat/completions}
 providers:
   models:
