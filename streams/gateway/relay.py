@@ -11,7 +11,7 @@ from aiohttp import web
 
 from selector import Completion, Decision, Started
 from selector.model.decision import Choice, reported_names
-from selector.model.failures import THROTTLES, Status, report_fields
+from selector.model.failures import THROTTLES, Status
 from selector.model.rate_headers import RateHeaders
 from selector.model.tenants import tenant_of
 from selector.pipeline.placement import MAX_FALLBACKS
@@ -228,17 +228,10 @@ class Relay:
             and meter.event_count > reserved
         ):
             usage["output_tokens"] = meter.event_count
-        fields: dict[str, Any] = report_fields(status, http.http_status) | usage
-        if status == "client_error":
-            fields["error_code"] = status
-        return Completion(
-            **identity,
-            **fields,
-            time=time.time(),
-            ttft_ms=self._ttft_ms,
-            duration_ms=http.elapsed_ms() if self._blocked_s < _SLOW_READER_S else None,
-            headers=http.rate_headers() or None,
-        )
+        times = {"time": time.time(), "ttft_ms": self._ttft_ms}
+        if self._blocked_s >= _SLOW_READER_S:
+            times["duration_ms"] = None
+        return http.completion(status, **identity, **usage, **times)
 
     def _passed_down(self, http: HttpCall) -> dict[str, str]:
         passed = {

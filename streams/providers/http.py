@@ -12,7 +12,8 @@ import aiohttp
 
 from selector.model.bounded import BoundedDict
 from selector.model.error_details import MAX_ERROR_BODY_BYTES, ErrorDetails, details_of_body
-from selector.model.failures import Status, classify
+from selector.model.events import Completion
+from selector.model.failures import Status, classify, report_fields
 from selector.model.rate_headers import about_limits
 from selector.model.specs import Deployment
 from streams.providers.replicas import Replicas
@@ -147,6 +148,14 @@ class HttpCall:
     def rate_headers(self) -> dict[str, Any]:
         limits = islice(about_limits(self.headers).items(), _MAX_RATE_HEADERS)
         return {name.lower(): value[:64] for name, value in limits if (name + value).isascii()}
+
+    def completion(self, status: Status, **fields: Any) -> Completion:
+        """The report of this call. `fields` say which call it was, and what it used."""
+        measured: dict[str, Any] = {"duration_ms": self.elapsed_ms(), "headers": self.rate_headers() or None}
+        outcome = report_fields(status, self.http_status)
+        if status == "client_error":
+            outcome["error_code"] = status
+        return Completion(**measured | outcome | fields)
 
     def error_code(self) -> str | None:
         """The provider's name for the error, if it has the look of a name and so is no prompt or key."""

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -15,7 +15,6 @@ from selector.loopers.reply import Reply
 from selector.loopers.result import CallReport, Result, add_totals, chat_completion, usage_of
 from selector.model.decision import Choice, Refusal, reported_names
 from selector.model.events import MAX_NAMES, no_call, time_allowed
-from selector.model.failures import Status, report_fields
 from selector.model.jobs import JobOutput, NeedsJob
 from selector.model.json_text import read_json
 from selector.model.tenants import tenant_of
@@ -234,7 +233,7 @@ class Execution:
                 if failure.problem == UNKNOWN_REPLICA
                 else meter.usage()
             )
-            event = _completion(identity, failure.status, http, usage)
+            event = http.completion(failure.status, **identity, **usage)
             reported = self._context.report(self._asker.partition, event)
             if span:
                 span.end_call(event, http.http_status, failure.problem)
@@ -273,17 +272,6 @@ def _can_be_written(reply: dict[str, Any]) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _completion(
-    identity: dict[str, Any], status: Status, http: HttpCall, usage: Mapping[str, Any]
-) -> Completion:
-    fields: dict[str, Any] = {**report_fields(status, http.http_status), **usage}
-    if status == "client_error":
-        fields["error_code"] = status
-    return Completion(
-        **identity, **fields, duration_ms=http.elapsed_ms(), headers=http.rate_headers() or None
-    )
 
 
 def _call_report(event: Completion, failure: CallFailed, http: HttpCall, policy: Policy) -> CallReport:
