@@ -40,7 +40,7 @@ def costs_us(load, count=20_000, open_leases=100, is_public=False):
         deciding_s = learning_s = 0.0
         for first in range(start, start + count, 50):
             requests = [request(n) for n in range(first, first + 50)]
-            completions = [load.completion(n) for n in range(first, first + 50)]
+            completions = [workload.leased_completion(n) for n in range(first, first + 50)]
             now += 0.005
             began_s = time.perf_counter()
             for data in requests:
@@ -197,10 +197,11 @@ def litellm(runs):
 
 
 def _write_events(path, load, count):
-    """A thousand calls a second, each of which ends 100 calls later."""
+    """A thousand calls a second, each of which ends 100 calls later. The first completions measure every model."""
     with path.open("wb") as file:
         for n in range(count):
-            for kind, event in ((b"request", load.request(n)), (b"completion", load.completion(n - 100))):
+            ended = load.completion(n - 100) if n < 100 else workload.leased_completion(n - 100)
+            for kind, event in ((b"request", load.request(n)), (b"completion", ended)):
                 file.write(b'{"type": "%s", "time": %f, %s\n' % (kind, n / 1000, event[1:]))
 
 

@@ -23,7 +23,7 @@ class Workload(NamedTuple):
     name: str
     config: dict
     request: Callable[[int], bytes]
-    completion: Callable[[int], bytes]
+    completion: Callable[[int], bytes]  # these name each model in turn
 
 
 def config(candidates=8, algorithm=None):
@@ -129,6 +129,8 @@ def realistic_request(n):
     """It names no route. About a tenth go to each route with a rule, and the rest fail all three."""
     plan = b"premium" if n % 11 == 0 else b"free"
     fields = b'"tenant": "team-%d", "metadata": {"plan": "%s"}, "prompt": "%s"'
+    if n % 9 < 2:  # a worker leaves these to pydantic, which is slower
+        fields += b', "tools": [{"type": "function", "function": {"name": "search", "parameters": {}}}]'
     return request(n).replace(b'"route": "r"', fields % (n % TENANTS, plan, _QUESTIONS[n % 91]))
 
 
@@ -137,6 +139,13 @@ def completion(n, candidates=8):
     return (
         b'{"request_id": "request-%012d", "model": "model-%d", "ttft_ms": %d, "duration_ms": %d,'
         b' "output_tokens": 150}' % (n, n % candidates, 150 + n * 7919 % 499, 2500 + n % 900)
+    )
+
+
+def leased_completion(n):
+    """For a call whose request is sure to have been read. It names nothing, and so reports on what was picked."""
+    return completion(n).replace(
+        b'"model": "model-%d"' % (n % 8), b'"input_tokens": %d' % (190 + n * 37 % 4000)
     )
 
 
