@@ -21,6 +21,7 @@ from selector.model.specs import (
     TelemetrySettings,
 )
 from selector.model.tenants import Tenant
+from selector.signals.facts import Detector
 from selector.signals.guards import Guard
 from selector.signals.keyword_index import KeywordIndex
 from selector.signals.learned import LearnedSignals
@@ -78,6 +79,7 @@ class Recipe:
     thresholds: Mapping[str, float]
     keyword_index: KeywordIndex
     metadata_index: MetadataIndex
+    indexed_signals: Mapping[str, Detector]  # those that are sure to miss unless one of the two finds them
     content_signals: Mapping[str, str]
     by_confidence: bool
     has_tiers: bool

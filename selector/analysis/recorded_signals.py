@@ -9,24 +9,38 @@ from typing import Any
 
 from selector.model.decision import Decision
 from selector.model.events import Request
-from selector.policy import Policy
+from selector.policy import Policy, Recipe
 from selector.signals.library import READ_CONTENT
 
 _NEED_TEXT = ("no_prompt", "selector_unavailable")
 _READ_NO_TEXT = ("authz:", "context:", "projection")
 
 
+def _recipe(policy: Policy, request: Request) -> Recipe | None:
+    return policy.recipes.get(policy.entry_names.get(request.model or "", "default"))
+
+
 def _definitions(policy: Policy, request: Request) -> Mapping[str, str]:
-    recipe = policy.recipes.get(policy.entry_names.get(request.model or "", "default"))
-    return recipe.content_signals if recipe else {}
+    return recipe.content_signals if (recipe := _recipe(policy, request)) else {}
 
 
-def translated(request: Request, recorded_by: Policy, other: Policy) -> Request:
+def _with_keyword_misses(signals: dict[str, Any], recipe: Recipe | None) -> dict[str, Any]:
+    """The empty list stands for the literal keywords that the index did not find. It says nothing of a pattern."""
+    misses = {key: False for key in (recipe.indexed_signals if recipe else ()) if key.startswith("keyword:")}
+    return misses | {key: result for key, result in signals.items() if key != "keyword"}
+
+
+def translated(
+    request: Request, recorded_by: Policy, other: Policy, live: Mapping[str, Any] | None
+) -> Request:
     """The request with those of its recorded results that hold under the other policy, by that policy's names."""
     update = {}
     if request.signals:
         old, new = _definitions(recorded_by, request), _definitions(other, request)
-        update["signals"] = _holding(request.signals, old, new)
+        signals = request.signals
+        if live and "routes_ruled_out" in live and signals.get("keyword") == []:
+            signals = _with_keyword_misses(signals, _recipe(recorded_by, request))
+        update["signals"] = _holding(signals, old, new)
     if request.guard_signals:
         read = {key: each for key, each in request.guard_signals.items() if not key.startswith("projection")}
         old, new = (policy.recipes["default"].content_signals for policy in (recorded_by, other))
@@ -57,8 +71,9 @@ def lacking(decision: Decision, live: Mapping[str, Any] | None) -> list[str]:
             for key in decision["guards"].get("unknown_signals", ())
             if not key.startswith(_READ_NO_TEXT) and key not in unknown_live
         ]
-    # A long list of signals is recorded without its misses, and only as far as the route that matched.
-    if live and "signals_left_out" in live and live.get("route") != decision.get("route"):
+    # Without the index, a long list is recorded without its misses, and only as far as the route that matched.
+    is_cut = live and "signals_left_out" in live and "routes_ruled_out" not in live
+    if live and is_cut and live.get("route") != decision.get("route"):
         names.append("the signals of another route")
     if decision["reason"] in _NEED_TEXT and (live or {}).get("reason") != decision["reason"]:
         names.append("the prompt")

@@ -186,6 +186,7 @@ def _recipe(
         thresholds=library.thresholds,
         keyword_index=library.keyword_index,
         metadata_index=library.metadata_index,
+        indexed_signals=library.indexed,
         content_signals=library.content_signals,
         by_confidence=by_confidence,
         has_tiers=has_tiers,

@@ -262,6 +262,9 @@ class Decision(Choice, total=False):
     """These are the signals that the rules needed and that could not be computed."""
     signals_left_out: dict[str, int]
     """This maps each type of signal to the number of misses that `signals` does not list."""
+    routes_ruled_out: int
+    """With over 32 routes behind keywords or metadata, this says how many of them no match could reach. Their
+    rules were not tested."""
     unknown_signals_left_out: int
     """This says how many unknown signals `unknown_signals` does not list."""
     estimated_input_tokens: SizeReport

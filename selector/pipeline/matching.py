@@ -1,6 +1,8 @@
 """Part of stage 1: the route whose rules a request matches, and the signals that its decision lists."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from selector.model.decision import Decision, Refusal
 from selector.model.events import Request
@@ -23,30 +25,38 @@ def match_route(
     can_wait: bool,
 ) -> Route | None:
     facts = Facts(request, recipe.thresholds, recipe.learned, found.signals if found else None)
-    is_indexed = index.is_in_use and not request.explain
+    routes = index.reachable(facts) if index.is_in_use else index.routes
     try:
-        return _best(recipe, index.reachable(facts) if is_indexed else index.routes, facts, allowed, can_wait)
+        return _best(recipe, routes, facts, allowed, can_wait)
     finally:
-        if facts.readings or is_indexed:
-            _list_signals(facts, index.unread_misses(facts) if is_indexed else None, decision)
+        if index.is_in_use and request.explain:
+            # Only after the choice, which the work of reading the other signals must not change.
+            with suppress(Refusal):
+                _best(recipe, index.routes, facts, allowed, False)
+        elif index.is_in_use:
+            decision["routes_ruled_out"] = len(index.routes) - len(routes)
+        if facts.readings or index.is_in_use:
+            _list_signals(facts, index, decision)
 
 
-def _list_signals(facts: Facts, unread_misses: dict[str, int] | None, decision: Decision) -> None:
+def _list_signals(facts: Facts, index: RouteIndex, decision: Decision) -> None:
     """A long list loses its plain misses, which say nothing that their absence does not."""
-    known, unknown = {}, []
+    known: dict[str, Any] = {}
+    unknown = []
     for key, reading in facts.readings.items():
         if reading.known:
             known[key] = False if reading is NO else reading.report()
         else:
             unknown.append(key)
-    if unread_misses is not None or (len(known) > MAX_LISTED_SIGNALS and not facts.request.explain):
-        left_out = unread_misses or {}
-        for key, (matched, confidence, value, is_known, _) in facts.readings.items():
-            if is_known and not (matched or confidence or value or key in facts.always_listed):
+    if (index.is_in_use or len(known) > MAX_LISTED_SIGNALS) and not facts.request.explain:
+        left_out = index.leave_out_misses(known, facts) if index.is_in_use else {}
+        for key in list(known) if len(known) > MAX_LISTED_SIGNALS else ():
+            matched, confidence, value, _, _ = facts.readings[key]
+            if not (matched or confidence or value or key in facts.always_listed):
                 del known[key]
                 kind = key.partition(":")[0]
                 left_out[kind] = left_out.get(kind, 0) + 1
-        if left_out := {kind: count for kind, count in left_out.items() if count}:
+        if left_out:
             decision["signals_left_out"] = left_out
     if len(unknown) > MAX_LISTED_SIGNALS and not facts.request.explain:
         decision["unknown_signals_left_out"] = len(unknown) - MAX_LISTED_SIGNALS

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from selector.policy import Recipe, Route
-from selector.signals.facts import Detector, Facts
+from selector.signals.facts import Facts
 
-# With more routes than this that can be ruled out, a decision stops listing the signals that missed.
+# With more routes than this that can be ruled out, a decision stops listing the indexed signals that missed.
 MAX_TESTED_ROUTES = 32
 
 
@@ -16,39 +16,43 @@ class RouteIndex:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self.routes = [route for route in recipe.routes.values() if not route.is_only_named]
-        self._triggers: dict[str, tuple[Detector, list[int]]] = {}  # with the positions of their routes
+        self._by_trigger: dict[str, list[int]] = {}  # the positions of the routes
         self._always: list[int] = []
         self._by_keyword: set[int] = set()
         for position, route in enumerate(self.routes):
-            if not (triggers := route.condition.triggers if route.condition else {}):
+            if not (triggers := route.condition.triggers if route.condition else ()):
                 self._always.append(position)
-            for key, read in triggers.items():
-                self._triggers.setdefault(key, (read, []))[1].append(position)
+            for key in triggers:
+                self._by_trigger.setdefault(key, []).append(position)
                 if key.startswith("keyword:"):
                     self._by_keyword.add(position)
-        self._counts = dict(Counter(key.partition(":")[0] for key in self._triggers))
+        self._counts = dict(Counter(key.partition(":")[0] for key in recipe.indexed_signals))
         self.is_in_use = len(self.routes) - len(self._always) > MAX_TESTED_ROUTES
 
     def reachable(self, facts: Facts) -> Sequence[Route]:
-        """In the recipe's order. Every trigger that may match is read, so that the decision names all that do."""
-        positions = set(self._always)
-        possible = [*facts.given_keys(), *self._recipe.metadata_index.found(facts)]
+        """In the recipe's order. Every indexed signal that may match is read, so that the decision names all that do."""
+        recipe, positions = self._recipe, set(self._always)
+        possible = [*facts.given_keys(), *recipe.metadata_index.found(facts)]
         if facts.text is not None:
-            possible += sorted(self._recipe.keyword_index.found(facts))
+            possible += sorted(recipe.keyword_index.found(facts))
         elif not facts.is_given_whole("keyword"):
             positions |= self._by_keyword  # without a text they are unknown, which is no miss
         for key in possible:
-            if trigger := self._triggers.get(key):
-                trigger[0](facts)
-                positions.update(trigger[1])
+            if read := recipe.indexed_signals.get(key):
+                read(facts)
+                positions.update(self._by_trigger.get(key, ()))
         return [self.routes[position] for position in sorted(positions)]
 
-    def unread_misses(self, facts: Facts) -> dict[str, int]:
-        """After `reachable`: by type, how many triggers are known to miss and were never read."""
+    def leave_out_misses(self, listed: dict[str, object], facts: Facts) -> dict[str, int]:
+        """After `reachable`: take the indexed signals that missed off the list, and count all such by type."""
         counts = self._counts.copy()
-        for key in facts.readings:
-            if key in self._triggers:
-                counts[key.partition(":")[0]] -= 1
         if facts.text is None and not facts.is_given_whole("keyword"):
             counts.pop("keyword", None)
-        return counts
+        for key in listed.keys() & self._recipe.indexed_signals.keys():
+            if (kind := key.partition(":")[0]) not in counts:
+                continue
+            if listed[key] is False:
+                del listed[key]
+            else:
+                counts[kind] -= 1
+        return {kind: count for kind, count in counts.items() if count}

@@ -54,7 +54,7 @@ class SignalLibrary:
         self.metadata_index = MetadataIndex()
         self.content_signals: dict[str, str] = {}  # each one's definition, without its name
         # The signals that are sure to miss unless one of the two indexes finds them.
-        self.indexed: set[str] = set()
+        self.indexed: dict[str, Detector] = {}
         for list_name, entries in signals:
             diagnostics.unique((*path, "signals", list_name), (entry.name for entry in entries))
             for position, entry in enumerate(entries):
@@ -89,12 +89,12 @@ class SignalLibrary:
             if isinstance(entry, Keyword):
                 detectors.append(entry.indexed_detector(self.keyword_index))
                 if entry.needs_literal:
-                    self.indexed.add(key)
+                    self.indexed[key] = self._plain(key)
             else:
                 detectors.append(entry.detector())
             if isinstance(entry, Metadata) and entry.listed_values:
                 self.metadata_index.add(entry)
-                self.indexed.add(key)
+                self.indexed[key] = self._plain(key)
         except ValueError as problem:
             self._diagnostics.fault(path, str(problem))
         if isinstance(entry, Learned) and entry.threshold is not None:

@@ -1,6 +1,6 @@
 """Rule trees. A test gives a confidence when it matches, MISS when it does not, and None when it cannot tell."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from selector.schema.diagnostics import Diagnostics
@@ -19,7 +19,7 @@ class Condition:
     on_unknown: str | None
     needs: frozenset[str]
     # If there are any, the test is sure to miss unless one of these signals matches. An index finds those that do.
-    triggers: Mapping[str, Detector]
+    triggers: frozenset[str]
     # The same test, but None wherever an unknown signal could change its result.
     sure_test: Test
 
@@ -31,7 +31,6 @@ def compile_rules(
     if root.type is None and not root.conditions and root.operator in (None, "AND"):
         return None
     needs: set[str] = set()
-    indexed: dict[str, Detector] = {}
 
     def build(rule: Rule, here: KeyPath) -> tuple[Test, Test]:
         if rule.on_unknown and rule is not root:
@@ -39,8 +38,6 @@ def compile_rules(
         if rule.type is not None and rule.name is not None and not rule.conditions:
             source = library.source(rule.type, f"{rule.name}:{rule.label}" if rule.label else rule.name, here)
             needs.update(source.needs)
-            if not rule.label and (key := f"{rule.type}:{rule.name}") in library.indexed:
-                indexed[key] = source.read
             return _leaf(rule, source.read, root.on_unknown is not None), _leaf(
                 rule, source.read, three_valued=True
             )
@@ -53,18 +50,18 @@ def compile_rules(
         return combine([test for test, _ in children]), combine([sure for _, sure in children])
 
     test, sure_test = build(root, path)
-    return Condition(test, root.on_unknown, frozenset(needs), _triggers(root, indexed), sure_test)
+    return Condition(test, root.on_unknown, frozenset(needs), _triggers(root, library.indexed), sure_test)
 
 
-def _triggers(rule: Rule, indexed: Mapping[str, Detector]) -> dict[str, Detector]:
+def _triggers(rule: Rule, indexed: Container[str]) -> frozenset[str]:
     """An OR needs those of all its parts. An AND needs those of any one part, and takes the fewest."""
     if not rule.conditions:
         key = f"{rule.type}:{rule.name}"
-        return {key: indexed[key]} if key in indexed and rule.predicate is None and not rule.label else {}
+        return frozenset([key] if key in indexed and rule.predicate is None and not rule.label else ())
     parts = [_triggers(child, indexed) for child in rule.conditions]
     if rule.operator == "OR":
-        return {key: read for part in parts for key, read in part.items()} if all(parts) else {}
-    return {} if rule.operator == "NOT" else min(filter(None, parts), key=len, default={})
+        return frozenset[str]().union(*parts) if all(parts) else frozenset()
+    return frozenset() if rule.operator == "NOT" else min(filter(None, parts), key=len, default=frozenset())
 
 
 def _leaf(rule: Rule, read: Detector, three_valued: bool) -> Test:

@@ -84,7 +84,7 @@ class Replay:
             if shadow.engine.was_answered(request.request_id, engine.tables.now_s):
                 continue  # a repeat is no new call
             if lacks_prompt := self._lacks_prompt(request):
-                request = translated(request, self._policy, self._other)
+                request = translated(request, self._policy, self._other, entry.live)
             after = self._finish(partial(shadow.route, request, before), self._other, request, entry.place)
             if lacks_prompt and (needed := lacking(before, entry.live) + lacking(after, entry.live)):
                 comparison.add_unjudged(needed)

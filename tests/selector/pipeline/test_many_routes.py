@@ -1,4 +1,4 @@
-"""With many routes, only those that a request can reach are tested. `explain` tests them all."""
+"""With many routes, only those that a request can reach are tested."""
 
 import random
 
@@ -7,6 +7,8 @@ import pytest
 
 from harness.builders import Driver, multi_factor
 from selector import Request
+from selector.analysis.recorded_signals import lacking, translated
+from selector.pipeline import route_index
 from selector.pipeline.route_index import MAX_TESTED_ROUTES
 from streams.tools.traffic.record import _derived
 
@@ -29,6 +31,7 @@ def one_signal_each(count, kind="keyword"):
         }
         for n in range(count)
     ]
+    del signals["metadata" if kind == "keyword" else "keywords"]
     return Driver({"A": {}}, routing={"decisions": routes, "signals": signals})
 
 
@@ -40,6 +43,7 @@ def test_a_few_routes_still_list_their_misses():
 def test_every_match_is_named_and_the_misses_are_counted():
     decision = one_signal_each(33).ask(prompt="word3 and WORD20, not word200")
     assert (decision["route"], decision["signals_left_out"]) == ("r20", {"keyword": 31})
+    assert decision["routes_ruled_out"] == 31
     assert decision["signals"].keys() == {"keyword:r3", "keyword:r20"}
 
 
@@ -97,9 +101,13 @@ def mixed_routes(chance):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_route_is_the_one_that_testing_all_would_find(seed):
+def test_the_route_is_the_one_that_testing_all_would_find(seed, monkeypatch):
     chance = random.Random(seed)
     run, routes, shortened = mixed_routes(chance), set(), 0
+    every_route = mixed_routes(random.Random(seed))
+    with monkeypatch.context() as patch:
+        patch.setattr(route_index, "MAX_TESTED_ROUTES", 1000)
+        assert "routes_ruled_out" not in every_route.ask()
     for _ in range(150):
         fields = {
             "prompt": chance.choice([None, " ".join(chance.sample(WORDS, 3)), chance.choice(WORDS).upper()]),
@@ -109,7 +117,8 @@ def test_the_route_is_the_one_that_testing_all_would_find(seed):
                 [None] * 4 + [{"keyword": ["k5"]}, {"keyword:k6": True, "metadata:m0": True}]
             ),
         }
-        quick, whole = run.ask(**fields), run.ask(explain=True, **fields)
+        quick, whole = run.ask(**fields), every_route.ask(explain=True, **fields)
+        assert run.ask(explain=True, **fields).get("signals", {}).items() >= whole.get("signals", {}).items()
         assert (quick.get("route"), quick["reason"]) == (whole.get("route"), whole["reason"])
         routes.add(quick.get("route"))
         shortened += "signals_left_out" in quick
@@ -142,3 +151,48 @@ def test_routes_that_share_models_keep_their_own_settings():
         ("cheap", None),
         ("cheap", "high"),
     ]
+
+
+def with_a_pattern(rule=None, pattern=r"\d{3}-\d{4}", extra=()):
+    """Forty keyword routes, and above them one with this rule."""
+    keywords = [{"name": f"r{n}", "keywords": [f"word{n}"]} for n in range(40)]
+    keywords += [{"name": "phone", "method": "regex", "keywords": [pattern]}, *extra]
+    rules = {f"r{n}": {"type": "keyword", "name": f"r{n}"} for n in range(40)} | (
+        {"top": rule} if rule else {}
+    )
+    routes = [
+        {"name": name, "priority": n, "rules": each, "modelRefs": [{"model": "A"}]}
+        for n, (name, each) in enumerate(rules.items())
+    ]
+    return Driver(
+        {"A": {}}, routing={"decisions": routes, "signals": {"keywords": keywords, "pii": [{"name": "p"}]}}
+    )
+
+
+PHONE = {"type": "keyword", "name": "phone"}
+
+
+@pytest.mark.parametrize(
+    ("other", "route", "needed"),
+    [
+        ({"rule": PHONE}, "r20", ["keyword:phone"]),
+        ({"extra": [{"name": "unused", "keywords": ["x"]}]}, "r20", []),
+        ({"rule": {"type": "keyword", "name": "r3"}}, "top", []),
+        ({"rule": {"type": "keyword", "name": "r4"}}, "r20", []),
+    ],
+)
+def test_a_recording_without_prompts_judges_only_what_it_knows(other, route, needed):
+    run, changed, prompt = with_a_pattern(), with_a_pattern(**other), "word3 word20 555-1234"
+    live = run.ask(prompt=prompt)
+    recorded = Request(request_id="x", **_derived(Request(request_id="x", prompt=prompt), live))
+    replayed = changed.engine.route(
+        translated(recorded, run.engine.policy, changed.engine.policy, live), 1000.0
+    )
+    assert (replayed["route"], lacking(replayed, live)) == (route, needed)
+
+
+def test_a_miss_that_no_index_knows_is_still_listed():
+    run = with_a_pattern({"type": "pii", "name": "p", "on_unknown": "fail_request"})
+    live = run.ask(prompt="word20")
+    assert (live["route"], live["signals"]["pii:p"]) == ("r20", False)
+    assert run.ask(**_derived(Request(request_id="x", prompt="word20"), live))["route"] == "r20"
