@@ -5,6 +5,7 @@ from statistics import median_low
 
 from selector.config.models import Declared
 from selector.config.schema import Profile
+from selector.model.wording import listed
 from selector.policy import Recipe, Route
 from selector.schema.diagnostics import Diagnostics, dotted
 from selector.schema.section import KeyPath
@@ -13,7 +14,6 @@ from selector.signals.schema import Rule
 
 _PLAUSIBLE_PER_1M = (0.001, 1000.0)
 _FAR_OFF = 500
-_MAX_NAMED = 8
 
 
 def warn_of_prices(models: Mapping[str, Declared], diagnostics: Diagnostics) -> None:
@@ -58,7 +58,7 @@ def warn_of_routes(recipes: Sequence[tuple[Recipe, Profile, KeyPath]], diagnosti
             (winner, at), *losers = tied
             diagnostics.warn(
                 at,
-                f"{winner!r} ties with {_listed([repr(name) for name, _ in losers])}: they match the same"
+                f"{winner!r} ties with {listed([repr(name) for name, _ in losers])}: they match the same"
                 " requests at the same priority, and it wins only because its name sorts first",
             )
 
@@ -78,13 +78,7 @@ def keys_by_text(text_by_key: Mapping[str, str]) -> dict[str, str]:
     keys: dict[str, list[str]] = {}
     for key, text in sorted(text_by_key.items()):
         keys.setdefault(text, []).append(key)
-    return {text: _listed(each) for text, each in keys.items()}
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + (
-        f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
-    )
+    return {text: listed(each) for text, each in keys.items()}
 
 
 def _rules_text(rule: Rule) -> str:

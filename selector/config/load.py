@@ -12,7 +12,7 @@ from selector.config.catalog import Catalog, enrich
 from selector.config.dialect import modernise
 from selector.config.document import read_yaml
 from selector.config.embedded import POLICY_KEYS, PROXY_KEYS
-from selector.config.guards import compile_guards
+from selector.config.guards import compile_guards, warn_of_unservable_routes
 from selector.config.models import Declared, compile_models
 from selector.config.routes import RouteCompiler
 from selector.config.schema import Document, Profile
@@ -106,6 +106,7 @@ def _compile(
     }
     shared.list_unread()
     lints.warn_of_routes([(recipes[name], *profile) for name, profile in profiles.items()], diagnostics)
+    warn_of_unservable_routes(guards, recipes.values(), builder.models, diagnostics)
     if not models and not diagnostics.faults and not any(recipe.routes for recipe in recipes.values()):
         # Upstream's first-run template has only listeners, and must still load.
         report = diagnostics.warn if diagnostics.unused else diagnostics.fault

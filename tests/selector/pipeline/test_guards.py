@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from harness.builders import Driver, calling, document, policy_of
-from selector import ConfigError, Request
+from selector import ConfigError, Engine, Request
 from selector.analysis.recorded_signals import lacking, translated
 from selector.model.content import whole_text
 from selector.model.jobs import JobOutput, NeedsJob
@@ -141,6 +141,49 @@ def test_a_class_that_keeps_nothing_out_is_warned_of():
         {"any": {}}, guards=[{"when": SECRET, "require": {"data_class": "pii"}}], routing={"signals": SIGNALS}
     )
     assert any("does not keep a request from any" in each for each in policy_of(config).warnings)
+
+
+@pytest.mark.parametrize(
+    ("require", "warning"),
+    [
+        ({"data_class": "PII", "region": "EU", "provider": "vllm"}, None),
+        ({"data_class": "medicl"}, "require.data_class: no deployment takes that class"),
+        ({"provider": "azure"}, "require.provider: no deployment has that provider"),
+        ({"region": "asia"}, "require.region: no deployment has that region"),
+        ({"data_class": "pii", "provider": "openai"}, "require: no one deployment meets all of this"),
+        ({"region": "us", "provider": "vllm"}, "require: no one deployment meets all of this"),
+    ],
+)
+def test_a_requirement_that_nothing_meets_is_warned_of_once(require, warning):
+    config = document(MODELS, guards=[{"when": SECRET, "require": require}], routing={"signals": SIGNALS})
+    assert [warning in each for each in policy_of(config).warnings] == [True] * bool(warning)
+    decision = guarded({"when": SECRET, "require": require}).ask(prompt="nightjar")
+    assert (decision["reason"] == "no_eligible_candidates") == bool(warning)
+
+
+def test_a_class_that_a_model_lists_and_its_deployment_does_not_is_warned_of():
+    models = {"home": {"data_classes": ["pii"], "backend_refs": [{"name": "a", "data_classes": ["public"]}]}}
+    guards = [{"when": SECRET, "require": {"data_class": "pii"}}]
+    (warning,) = policy_of(document(models, guards=guards, routing={"signals": SIGNALS})).warnings
+    assert "no deployment takes that class" in warning
+
+
+def test_a_route_that_cannot_meet_a_guard_is_warned_of_and_refuses():
+    guards = [{"when": SECRET, "refuse": True, "on_unknown": "no_match"}]
+    urgent = {"type": "keyword", "name": "urgent"}
+    guards.append({"when": urgent, "require": {"data_class": "pii"}})
+    config = document(MODELS, guards=guards, routing={"signals": SIGNALS})
+    config["providers"]["defaults"] = {"model": "cloud"}
+    canned = [{"type": "fast_response", "configuration": {"message": "No."}}]
+    config["routing"]["decisions"] += [
+        {"name": "quick", "priority": 9, "rules": urgent, "modelRefs": [{"model": "cloud"}]},
+        {"name": "canned", "rules": SECRET, "modelRefs": [{"model": "cloud"}], "plugins": canned},
+    ]
+    policy = policy_of(config)
+    (warning,) = policy.warnings
+    assert "guards[1].require: cannot be met by the route 'quick', the default model: " in warning
+    decision = Engine(policy).route(Request(request_id="r", prompt="urgent"), 1000.0)
+    assert (decision["route"], decision["reason"]) == ("quick", "no_eligible_candidates")
 
 
 class Models:
