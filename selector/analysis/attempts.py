@@ -1,6 +1,6 @@
 """What became of a decision: each call that was made for it, as its reports tell."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from selector.model.events import Completion, Started
@@ -79,12 +79,19 @@ def _cost(end: Completion, model: str | None, policy: Policy | None) -> tuple[fl
     return None if cost is None else (cost, price.currency)
 
 
-def outcome_of(attempts: list[Attempt]) -> str:
+def _place_of(attempt: Attempt) -> str:
+    return (attempt.model or "an unnamed model") + (f" on {attempt.deployment}" if attempt.deployment else "")
+
+
+def outcome_of(attempts: Sequence[Attempt]) -> str:
     served = next((each for each in attempts if each.status == "ok"), None)
     last = served or attempts[-1]
-    where = f"{last.model or 'an unnamed model'}{f' on {last.deployment}' if last.deployment else ''}"
+    where, first = _place_of(last), attempts[0]
+    if served is first:
+        return f"Served by {where}."
     if served:
-        return f"Served by {where}" + (f", at attempt {last.number}." if last.number else ".")
+        end = "has not been reported as ended" if first.status == "unreported" else f"ended as {first.status}"
+        return f"Served by {where}, at attempt {last.number}. The first call, to {_place_of(first)}, {end}."
     if last.status == "unreported":
         return f"Attempt {last.number}, at {where}, has not been reported as ended."
     return f"Not served. The last attempt, at {where}, ended as {last.status}."

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from selector.analysis.reasons import REFUSALS, REJECTIONS
+from selector.model.wording import amount_text, duration_text
 
 _COUNTS = {
     "cluster": "the counts of all workers",
@@ -56,8 +57,11 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
             for name, choice in (job_models["pool"] | job_models["named"]).items()
         ]
         yield "Job", f"It may call {', '.join(choices)}."
+    if decision["reason"] == "tenant_budget" and (left := decision.get("budget_left")) is not None:
+        over = f" The tenant was {amount_text(-left)} over its budget." if left < 0 else ""
+        yield "Budget", f"{amount_text(left)} was left." if left > 0 else f"Nothing was left.{over}"
     if "retry_after_ms" in decision:
-        yield "Retry", f"Ask again in {decision['retry_after_ms']:,} ms, with a new id."
+        yield "Retry", f"Ask again in {duration_text(decision['retry_after_ms'])}, with a new id."
     if guards := decision.get("guards"):
         results = guards.get("signals", {}).values()
         types = sorted({name for each in results if isinstance(each, dict) for name in each.get("types", ())})
@@ -87,7 +91,8 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
     if estimate := decision.get("estimated_input_tokens"):
         yield (
             "Size",
-            "About {likely:,} input tokens, and between {least:,} and {most:,}.".format_map(estimate),
+            "What the request holds is estimated at {likely:,} input tokens ({least:,} to {most:,}). The server"
+            " may count more, since its chat template adds tokens of its own.".format_map(estimate),
         )
     for label, reasons in (decision.get("rejected", {}) | decision.get("rejected_deployments", {})).items():
         yield "Rejected", f"{label}: {because(reasons)}."
@@ -100,7 +105,7 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
             else f"removed {', '.join(removed) or 'nobody'}"
         )
         yield "Priority", f"{stage['factor']}, within {stage['tolerance']:.0%} of the best: {done}."
-    if len(ranked := _ranked(decision)) > 1:
+    if "model" in decision and len(ranked := _ranked(decision)) > 1:
         gap = abs(ranked[0][1] - ranked[1][1])
         yield (
             "Runner-up",
@@ -133,11 +138,14 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
     for key, whose in (("limits", "Deployments'"), ("tenant_limits", "Tenants'")):
         if seen.get(key) in _COUNTS:
             yield "Limits", f"{whose} limits were held against {_COUNTS[seen[key]]}."
-    age = f"newest completion {seen['age_ms']:,} ms old" if "age_ms" in seen else "no completion seen"
-    yield (
-        "Knowledge",
-        f"{seen['scope']} to worker {seen['worker']}, {age}; policy {decision['policy_version']}.",
+    whose = "its own and the other workers'" if seen["scope"] == "fleet" else "only its own"
+    age = (
+        f"The newest completion that it had read was {duration_text(seen['age_ms'])} old."
+        if "age_ms" in seen
+        else "It had read no completion yet."
     )
+    yield "Worker", f"The worker named {seen['worker']} decided, with {whose} measurements. {age}"
+    yield "Policy", f"Version {decision['policy_version']}."
 
 
 def _ranked(decision: Facts) -> list[tuple[str, float]]:

@@ -165,7 +165,7 @@ class Request(_Event):
 
     request_id: Name = Field(validation_alias=REQUEST_ID_SPELLINGS)
     """This is an id that you choose, and that the decision repeats. A request that reuses an id gets the
-    first decision again."""
+    first decision again. An id that was refused as `invalid` is not remembered, and may be used again."""
     type: Literal["request"] | None = None
     """This is the kind of event. It is needed in files, and not on the requests topic."""
     route: Name | None = None

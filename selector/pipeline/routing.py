@@ -14,6 +14,7 @@ from selector.model.size import NO_SIZE, total
 from selector.model.specs import Edits
 from selector.model.tenants import Restrictions
 from selector.model.text_size import text_size
+from selector.model.wording import listed
 from selector.pipeline.guards import apply_guards, without_embedded_text
 from selector.pipeline.matching import match_route
 from selector.pipeline.names import route_by_name
@@ -32,6 +33,7 @@ class Router:
         self._pinned = cache(self._pin)
         self._index = cache(RouteIndex)
         self._models_of = cache(self._listed_models)
+        self._names_of = cache(lambda routes: listed(sorted(routes)) or "no route")
 
     def guard_and_find(
         self,
@@ -81,9 +83,9 @@ class Router:
             raise Refusal("invalid", "unknown_route", "The policy has no route of that name in this recipe.")
         if allowed is not None:
             if route is not None and route.name not in allowed:
-                raise Refusal("unavailable", "tenant_route", "That route is not one of the tenant's.")
+                raise self._not_allowed(f"The route {route.name} is not one of the tenant's.", allowed)
             if recipe is None and model not in self._models_of(allowed):
-                raise Refusal("unavailable", "tenant_route", "None of the tenant's routes has that model.")
+                raise self._not_allowed(f"None of the tenant's routes has the model {model}.", allowed)
         if recipe is None:
             route = self._pinned(route, model)
         elif recipe.name != "default":
@@ -91,7 +93,7 @@ class Router:
         if route is None and recipe is not None:
             route = match_route(recipe, self._index(recipe), request, decision, allowed, found, can_wait)
             if route is None and allowed is not None:
-                raise Refusal("unavailable", "tenant_route", "None of the tenant's routes matches.")
+                raise self._not_allowed("None of the tenant's routes matches.", allowed)
             route = route or recipe.default_route
         if route is None:
             raise Refusal("unavailable", "no_route", "No route matches, and the policy has no default model.")
@@ -102,6 +104,11 @@ class Router:
             raise Refusal("unavailable", *route.cannot_run)
         return route
 
+    def _not_allowed(self, problem: str, allowed: frozenset[str]) -> Refusal:
+        return Refusal(
+            "unavailable", "tenant_route", f"{problem} The tenant may use {self._names_of(allowed)}."
+        )
+
     def _listed_models(self, routes: frozenset[str]) -> set[str]:
         """A looper's members serve only inside its job."""
         listing = (route for route in self._policy.all_routes() if route.name in routes and not route.looper)
@@ -109,16 +116,16 @@ class Router:
 
     def _pin(self, route: Route | None, model: str) -> Route:
         """A pinned model is never replaced. A named route that lists it still applies its controls, floor and SLOs."""
-        listed = (
+        entries = (
             tuple(candidate for candidate in route.candidates if candidate.model.name == model)
             if route
             else ()
         )
-        if route is None or not listed or route.cannot_run or route.looper:
+        if route is None or not entries or route.cannot_run or route.looper:
             return replace(self._policy.pinned[model], name=route.name if route else None)
         return replace(
             route,
-            candidates=listed,
+            candidates=entries,
             minimum_candidates=1,
             probe_rate=0.0,
             origin="pinned",

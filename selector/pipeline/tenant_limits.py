@@ -9,12 +9,12 @@ from selector.model.events import Request
 from selector.model.money import NANOS, nanos_of
 from selector.model.specs import Model, Target
 from selector.model.tenants import Tenant
+from selector.model.wording import amount_text
 from selector.policy import Policy, Route
 from selector.tables.accounts import SHARE_WAIT_S, Account
 from selector.tables.leases import lease_key
 from selector.tables.ledger import Charge, Ledger
 
-_LIMITS = {"rpm": "request limit", "tpm": "token limit", "budget": "budget, counting its calls in flight"}
 _FREE_OF_QUEUED = 0.05  # of a tenant's rates, for its requests that cannot wait
 
 
@@ -30,6 +30,8 @@ class TenantLimits:
         ]
         rates = (rate or 0.0 for price in prices for rate in (price.prompt, price.completion))
         self._most_per_token = max(rates, default=0.0) / 1e6
+        # A policy with a budget has all its known prices in one currency.
+        self._currency = next((price.currency for price in prices if price.is_known), "USD")
 
     def admit(self, tenant: Tenant, context: RoutingContext, decision: Decision) -> Account | None:
         """The tenant's account. Raises Refusal if a rate limit has no room, or the budget has none at all."""
@@ -51,7 +53,7 @@ class TenantLimits:
                 blocks["budget"] = account.affordable_at_s(budget_nanos, tenant.period, 1, now_s) or now_s
             decision["budget_left"] = left_nanos / NANOS
         if blocks:
-            raise _over(*max(blocks.items(), key=lambda block: block[1]), now_s, decision)
+            raise self._over(tenant, *max(blocks.items(), key=lambda block: block[1]), context, decision)
         return account
 
     def charge(
@@ -64,8 +66,9 @@ class TenantLimits:
         decision: Decision,
     ) -> Charge:
         """What a call would reserve. Raises Refusal if the budget cannot pay for it."""
-        output_tokens, nanos, known_nanos = self._likely_cost(self._models[target.model], context)
-        _check_budget(tenant, account, known_nanos, context.now_s, decision)
+        model = self._models[target.model]
+        output_tokens, nanos, known_nanos = self._likely_cost(model, context)
+        self._check_budget(tenant, account, model, known_nanos, context, decision)
         return Charge(
             target,
             partition,
@@ -118,7 +121,10 @@ class TenantLimits:
             members = (*(each.spec for each in candidates), *(route.named.candidates if route.named else ()))
             costs = [self._likely_cost(each.model, context) for each in members]
             left_nanos = tenant.budget_nanos - account.spent_nanos(tenant.period)
-            _check_budget(tenant, account, min(cost[2] for cost in costs), context.now_s, decision)
+            cheapest = min(range(len(costs)), key=lambda n: costs[n][2])
+            self._check_budget(
+                tenant, account, members[cheapest].model, costs[cheapest][2], context, decision
+            )
             nanos = min(left_nanos, sum(cost[1] for cost in costs))
             decision["job"]["max_cost"], decision["job"]["reserved_cost"] = left_nanos / NANOS, nanos / NANOS
         if not request.preview:
@@ -137,21 +143,44 @@ class TenantLimits:
         known = price.cost(input_tokens, 0) if input_tokens else 0.0
         return output_tokens, nanos_of(price.cost(input_tokens, output_tokens) or 0.0), nanos_of(known or 0.0)
 
+    def _check_budget(
+        self,
+        tenant: Tenant,
+        account: Account | None,
+        model: Model,
+        nanos: int,
+        context: RoutingContext,
+        decision: Decision,
+    ) -> None:
+        if tenant.budget_nanos is None or account is None:
+            return
+        free_s = account.affordable_at_s(tenant.budget_nanos, tenant.period, nanos, context.now_s)
+        if free_s is not None:
+            what = "A call" if context.output_tokens else "The input alone of a call"
+            detail = f" {what} to {model.name} could cost {amount_text(nanos / NANOS)} {self._currency}."
+            raise self._over(tenant, "budget", free_s, context, decision, detail)
 
-def _check_budget(
-    tenant: Tenant, account: Account | None, nanos: int, now_s: float, decision: Decision
-) -> None:
-    if tenant.budget_nanos is None or account is None:
-        return
-    if (free_s := account.affordable_at_s(tenant.budget_nanos, tenant.period, nanos, now_s)) is not None:
-        raise _over("budget", free_s, now_s, decision)
-
-
-def _over(limit: str, free_s: float, now_s: float, decision: Decision) -> Refusal:
-    if free_s == inf:
-        message = "This request alone is larger than the tenant's token limit."
-    else:
-        decision["retry_after_ms"] = ceil(round((free_s - now_s) * 1000, 2))
-        whose = "this worker's share of its" if free_s == now_s + SHARE_WAIT_S else "its"
-        message = f"The request would take the tenant over {whose} {_LIMITS[limit]}."
-    return Refusal("unavailable", f"tenant_{limit}", message)
+    def _over(
+        self,
+        tenant: Tenant,
+        limit: str,
+        free_s: float,
+        context: RoutingContext,
+        decision: Decision,
+        detail: str = "",
+    ) -> Refusal:
+        if limit == "budget":
+            amount = amount_text((tenant.budget_nanos or 0) / NANOS)
+            what = f"budget of {amount} {self._currency} a {tenant.period}, counting its calls in flight"
+        elif limit == "rpm":
+            what = f"request limit of {tenant.rpm:,} a minute"
+        else:
+            what = f"token limit of {tenant.tpm:,} a minute"
+            detail = f" It counts as {context.input_tokens + context.output_tokens:,} tokens."
+        if free_s == inf:
+            message = f"This request alone is larger than the tenant's {what}."
+        else:
+            decision["retry_after_ms"] = ceil(round((free_s - context.now_s) * 1000, 2))
+            whose = "this worker's share of its" if free_s == context.now_s + SHARE_WAIT_S else "its"
+            message = f"The request would take the tenant over {whose} {what}."
+        return Refusal("unavailable", f"tenant_{limit}", message + detail)

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -26,15 +26,20 @@ def _print_sentence(title: str, sentence: str) -> None:
     )
 
 
-def print_explanation(decision: Mapping[str, Any]) -> None:
+def print_explanation(decision: Mapping[str, Any], attempts: "Sequence[Attempt]" = ()) -> None:
+    """The outcome comes first, because after a fallback the decision names a deployment that did not serve."""
+    from selector.analysis.attempts import outcome_of
     from selector.analysis.explanation import describe
 
     explanation = describe(decision)
     click.echo(f"Request {printable(decision['request_id'])}\n")
+    if attempts:
+        _print_sentence("Outcome", outcome_of(attempts))
     for title, sentence in explanation.stages:
         _print_sentence(title, sentence)
-    if explanation.rows:
+    if explanation.rows or attempts:
         click.echo()
+    if explanation.rows:
         # Candidates go across, a few at a time, because a terminal has more lines than columns.
         for first in range(0, len(explanation.rows), 4):
             names, *rows = zip(
@@ -68,28 +73,24 @@ def print_result(result: Mapping[str, Any]) -> None:
 
 
 def print_attempts(attempts: "list[Attempt]", has_prices: bool) -> None:
-    from selector.analysis.attempts import outcome_of
-
     def number(value: float | None) -> str:
         return "-" if value is None else f"{value:,.0f}"
 
-    _print_sentence("Outcome", outcome_of(attempts))
-    click.echo()
     print_table(
-        ("attempt", "called", "status", "ended ms", "TTFT ms", "took ms", "tokens", "cost"),
+        ("attempt", "called", "status", "ended ms", "TTFT ms", "took ms", "tokens in", "tokens out", "cost"),
         (
             (
                 each.number,
                 "/".join(filter(None, (each.model, each.deployment))) or "unknown",
                 each.status + (f" ({each.http_status})" if each.http_status else ""),
                 *map(number, (each.ended_after_ms, each.ttft_ms, each.duration_ms)),
-                f"{number(each.input_tokens)} + {number(each.output_tokens)}",
+                *map(number, (each.input_tokens, each.output_tokens)),
                 "unknown" if each.cost is None else f"{each.cost[0]:.6g} {each.cost[1]}",
             )
             for each in attempts
         ),
     )
     click.echo(
-        "An attempt's end counts from the decision."
-        + ("" if has_prices else " Give --config to price the tokens.")
+        "An attempt's end counts from the decision. A dash means not reported."
+        + ("" if has_prices else "\nGive --config to price the tokens.")
     )

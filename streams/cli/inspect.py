@@ -186,15 +186,20 @@ def explain(
         raise click.UsageError("Say where to look, with --broker or --file.")
     if decision is None:
         raise Failure(f"There is no decision for {printable(request_id)} there.")
-    (print_json if as_json else print_explanation)(decision)
-    if "lease" in decision and not as_json:
+    if as_json:
+        print_json(decision)
+    elif "lease" not in decision:
+        print_explanation(decision)
+    else:
         if cluster and file is None:
             try:
                 reports = run_loop(find_reports(cluster, decision))
             except Failure as problem:
                 click.echo(problem, err=True)
-        if reports:
-            print_attempts(attempts_of(decision, reports, policy), policy is not None)
+        attempts = attempts_of(decision, reports or (), policy)
+        print_explanation(decision, attempts)
+        if attempts:
+            print_attempts(attempts, policy is not None)
         else:
             click.echo("No report of the call was found there, so its outcome is unknown.", err=True)
         if reports and policy and policy.version != decision["policy_version"]:

@@ -221,8 +221,10 @@ UNAVAILABLE = Group(
             "the tenant's `tpm`, so shorten it or raise the limit.",
         ),
         "tenant_budget": Reason(
-            "The call would take the tenant over its budget.",
-            "Ask again after `retry_after_ms`, lower `max_output_tokens`, or raise the tenant's `budget`.",
+            "The call would take the tenant over its budget. The budget is checked against the model that was "
+            "chosen, and a cheaper one is not tried in its place.",
+            "If some budget is left, name a cheaper `model` or route, `exclude` the costly model, or lower "
+            "`max_output_tokens`. Otherwise ask again after `retry_after_ms`, or raise the tenant's `budget`.",
         ),
         "too_many_tenants": Reason(
             "The worker already counts as many tenants as it can hold, and this new one has limits.",

@@ -122,8 +122,11 @@ def test_explain_shows_every_attempt(rig, real_kafka):
             ["A", "timeout"],
             ["B", "ok"],
         ]
-        assert rows[3][4:] == ["120", "900", "1,000", "+", "500", "0.003", "USD"]
-        assert "Served by B, at attempt 3." in text
+        assert rows[3][4:] == ["120", "900", "1,000", "500", "0.003", "USD"]
+        assert rows[0][-3:] == ["-", "-", "unknown"]
+        assert " ".join(text.split()).startswith(
+            "Request r Outcome Served by B, at attempt 3. The first call, to A on A, ended as server_error. Decision A"
+        )
 
 
 @pytest.mark.parametrize(
