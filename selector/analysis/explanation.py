@@ -91,7 +91,7 @@ def _stages(decision: Facts) -> Iterator[tuple[str, str]]:
     if estimate := decision.get("estimated_input_tokens"):
         yield (
             "Size",
-            "What the request holds is estimated at {likely:,} input tokens ({least:,} to {most:,}). The server"
+            "Input tokens, estimated from the request alone: {likely:,} ({least:,} to {most:,}). The server"
             " may count more, since its chat template adds tokens of its own.".format_map(estimate),
         )
     for label, reasons in (decision.get("rejected", {}) | decision.get("rejected_deployments", {})).items():
