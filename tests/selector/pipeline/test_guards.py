@@ -352,7 +352,7 @@ def test_a_recording_without_prompts_cannot_judge_a_new_or_changed_guard():
     recorded = Request(request_id="r", input_tokens=5, guard_signals=live["guards"]["signals"], preview=True)
     other_words = {"keywords": [{"name": "secret", "keywords": ["hello"]}]}
     for other, needed in ((guarded(guard), []), (guarded(guard, signals=other_words), ["keyword:secret"])):
-        request = translated(recorded, old.engine.policy, other.engine.policy)
+        request = translated(recorded, old.engine.policy, other.engine.policy, None)
         assert lacking(other.engine.route(request, other.now), live) == needed
     assert lacking(guarded(KEEP_HOME, signals=PII).ask(input_tokens=5), Driver(MODELS).ask()) == [
         "pii:strict"
