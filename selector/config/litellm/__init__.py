@@ -3,6 +3,7 @@
 from typing import Any
 
 from selector.config.catalog import Catalog
+from selector.config.litellm.addresses import master_key_tenants
 from selector.config.litellm.fallbacks import Fallbacks
 from selector.config.litellm.groups import Groups
 from selector.config.litellm.notes import Notes
@@ -17,4 +18,6 @@ def from_litellm(
     notes = Notes()
     proxy = read_proxy(data, source, notes)
     groups = Groups(proxy, catalog, source, notes, with_addresses)
-    return write_policy(proxy, groups, Fallbacks(proxy, groups, notes), notes), notes.lines()
+    policy = write_policy(proxy, groups, Fallbacks(proxy, groups, notes), notes)
+    policy |= master_key_tenants(proxy.general_settings.master_key, with_addresses, notes)
+    return policy, notes.lines()

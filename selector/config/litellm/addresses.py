@@ -6,6 +6,7 @@ from typing import Any
 from selector.config.access import KNOWN_PROVIDERS
 from selector.config.litellm.notes import Notes, printable_key
 from selector.config.litellm.proxy import FROM_ENVIRONMENT, Data
+from selector.model.tenants import EVERY_OTHER
 
 _NAME = re.compile(r"[A-Za-z_]\w{0,63}", re.ASCII)
 _VERSION = r"(?:\d{4}-\d\d-\d\d(?:-preview)?|v\d|preview|latest)"
@@ -18,6 +19,29 @@ _PLAIN_URL = re.compile(
 
 class Variable(str):
     """`${NAME}`. It is written as it is, while any other text has its `$` escaped."""
+
+
+def _named_variable(text: str) -> str | None:
+    name = text.removeprefix(FROM_ENVIRONMENT)
+    # People also paste a key after the prefix.
+    is_name = name != text and _NAME.fullmatch(name) and (name.isupper() or printable_key(name) == name)
+    return name if is_name else None
+
+
+def master_key_tenants(master_key: Any, with_addresses: bool, notes: Notes) -> Data:
+    """The policy's `tenants`, if any. Calls with the key of `*` have no tenant, and so are routed as before."""
+    if not master_key:
+        return {}
+    name = _named_variable(str(master_key).strip())
+    if name and with_addresses:
+        notes.add(f"general_settings.master_key is now under `tenants`. Callers need the key in {name}.")
+        return {"tenants": [{"name": EVERY_OTHER, "api_key_env": name}]}
+    steps = "add" if name else "put it in the variable LITELLM_MASTER_KEY, and add"
+    notes.add(
+        f"general_settings.master_key was left out, so the gateway accepts any key. To require it, {steps} this line"
+        f" to the policy: tenants: [{{name: '*', api_key_env: {name or 'LITELLM_MASTER_KEY'}}}]"
+    )
+    return {}
 
 
 class AddressReader:
@@ -47,9 +71,7 @@ class AddressReader:
 
     def _variable(self, key: str, value: Any, group: str) -> str:
         text = str(value).strip()
-        name = text.removeprefix(FROM_ENVIRONMENT)
-        # People also paste a key after the prefix.
-        if name != text and _NAME.fullmatch(name) and (name.isupper() or printable_key(name) == name):
+        if name := _named_variable(text):
             return name
         names = self._made_up.setdefault(key, {})
         name = names.setdefault(text, f"IMPORTED_{key.upper()}_{len(names) + 1}")

@@ -10,16 +10,29 @@ CONNECTION = re.compile(
 )
 ADDRESS_KEYS = ("api_base", "base_url", "api_version", "api_key")
 _ADDRESSES = "To copy addresses and the names of key variables, add --addresses."
-_HEALTH = "The selector has cooldowns of its own."
-_CALLER = "The caller makes the call, so it must apply this itself."
+_HEALTH = "A deployment that keeps failing is rested by route-selector's own rules."
+_TIMEOUT = "Give the gateway --reply-timeout and --first-token-timeout, which hold for every deployment."
+_RETRIES = "There is no such setting. The gateway tries each fallback once, and a caller's SDK can retry."
+_MAX_TOKENS = "Give the route a `request_params` plugin with `default_max_tokens`."
+_PARAMETER = "A policy cannot set this, so each application must send it in its calls."
+_DROP = "The gateway passes on every parameter. To remove some, give the route a `request_params` plugin with `blocked_params`."
+_CALLBACKS = "No callback is run. The gateway serves Prometheus metrics at /metrics, and can send OpenTelemetry traces."
+_REDIS = "Redis is not used. To share limits between gateways, run a worker and give them --broker."
+_DATABASE = "No database is used. Callers' keys and budgets are `tenants` in the policy, and a worker keeps spend in Kafka."
 _ACCESS = "Every caller can reach every model; a card's `tenants` can close one."
 _SPEND = "Spend is not limited until you give `tenants` a `budget`."
 _CONSEQUENCES = {
     key: consequence
     for keys, consequence in (
         ("allowed_fails allowed_fails_policy cooldown_time disable_cooldowns", _HEALTH),
-        ("timeout stream_timeout request_timeout num_retries max_retries retry_after retry_policy", _CALLER),
-        ("max_tokens temperature top_p extra_body thinking.budget_tokens", _CALLER),
+        ("timeout stream_timeout request_timeout", _TIMEOUT),
+        ("num_retries max_retries retry_after retry_policy", _RETRIES),
+        ("max_tokens max_completion_tokens", _MAX_TOKENS),
+        ("temperature top_p extra_body thinking.budget_tokens", _PARAMETER),
+        ("drop_params additional_drop_params", _DROP),
+        ("callbacks success_callback failure_callback", _CALLBACKS),
+        ("redis_host redis_port redis_password redis_url", _REDIS),
+        ("database_url", _DATABASE),
         ("access_groups team_id team_public_model_name", _ACCESS),
         ("max_budget budget_duration provider_budget_config", _SPEND),
         ("tags enable_tag_filtering", "A request's tags do not narrow a group; its `exclude` can."),
@@ -58,7 +71,7 @@ class Notes:
             )
             if section == "litellm_params" and name in ADDRESS_KEYS:
                 consequence = _ADDRESSES
-            if section == "model_info" and consequence == _CALLER:
+            if section == "model_info" and consequence in (_TIMEOUT, _RETRIES, _MAX_TOKENS, _PARAMETER):
                 consequence = ""  # there such a key describes the model, and is no parameter of the call
             self._left_out.setdefault((section, consequence), set()).add(name)
 

@@ -84,6 +84,7 @@ class LibrarySettings(_SharedSettings):
 
 class GeneralSettings(_Block):
     completion_model: str | None = None
+    master_key: Any = Field(None, repr=False)
 
 
 class Proxy(_Block):

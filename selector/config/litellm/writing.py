@@ -91,7 +91,7 @@ def _note_differences(proxy: Proxy, groups: Groups, strategy: Strategy, notes: N
         if strategy != "shares" and any(member.shares[0] for member in members):
             notes.add("weight was left out, since LiteLLM reads it only under simple-shuffle.", group)
         if not is_enforced and any(member.backend.keys() & {"rpm", "tpm"} for member in members):
-            notes.add("rpm and tpm are always enforced here, which LiteLLM does only when told to.", group)
+            notes.add("rpm and tpm are limits here, while LiteLLM enforces them only when told to.", group)
         if len({tier_of(member, strategy) for member in members}) > len({member.order for member in members}):
             notes.add(
                 "only some entries have a weight, rpm or tpm. As in LiteLLM, the others serve only when those cannot.",

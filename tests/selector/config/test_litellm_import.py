@@ -248,8 +248,8 @@ def test_every_key_is_carried_or_named_and_no_secret_is_told():
     named = (
         "shelf api_key api_base aws_region_name rpm timeout max_budget tags thinking.budget_tokens extra_headers"
         " cost_of_tea vertex_project mode access_groups far smart auto_router_config redis_password lost"
-        " content_policy_fallbacks temperature client_secret callbacks request_timeout master_key database_url"
-        " guardrails environment_variables"
+        " content_policy_fallbacks temperature client_secret callbacks request_timeout database_url"
+        " guardrails environment_variables general_settings.master_key"
     )
     assert set(named.split()) - words == set()
     assert words.isdisjoint(["input_cost_per_token", "output_cost_per_token", "id", "max_output_tokens"])
@@ -279,3 +279,44 @@ def test_faults(proxy, fault):
     with pytest.raises(ConfigError) as error:
         from_litellm(proxy, load_catalog({}), "p")
     assert error.value.faults == (fault,)
+
+
+@pytest.mark.parametrize(
+    ("key", "with_addresses", "variable", "is_carried"),
+    [
+        ("os.environ/MASTER", True, "MASTER", True),
+        ("os.environ/MASTER", False, "MASTER", False),
+        ("sk-SECRET", True, "LITELLM_MASTER_KEY", False),
+        ("os.environ/sk-SECRET", True, "LITELLM_MASTER_KEY", False),
+    ],
+)
+def test_the_master_key_is_carried_or_its_line_is_given(key, with_addresses, variable, is_carried):
+    proxy = {"model_list": [entry("a", "x"), entry("a", "y")], "general_settings": {"master_key": key}}
+    config, notes = from_litellm(proxy, load_catalog({}), "p", with_addresses)
+    assert "SECRET" not in json.dumps([config, notes])
+    assert ("tenants" in config) == is_carried
+    if not is_carried:
+        config |= yaml.safe_load(notes[-1].partition("to the policy: ")[2])
+    assert config["tenants"] == [{"name": "*", "api_key_env": variable}]
+    engines = Engine(policy_of(config)), Engine(policy_of(config | {"tenants": []}))
+    keyed, keyless = (
+        [engine.route(Request(request_id=str(n), model="a"), 0)["deployment"] for n in range(30)]
+        for engine in engines
+    )
+    assert keyed == keyless
+
+
+@pytest.mark.parametrize(
+    ("key", "remedy"),
+    [
+        ("max_tokens", "default_max_tokens"),
+        ("temperature", "A policy cannot set this"),
+        ("timeout", "--reply-timeout"),
+        ("num_retries", "no such setting"),
+        ("drop_params", "blocked_params"),
+        ("success_callback", "/metrics"),
+        ("redis_host", "--broker"),
+    ],
+)
+def test_a_key_that_is_left_out_gets_its_remedy(key, remedy):
+    assert remedy in Imported([entry("a", "x", **{key: 1})]).notes.partition(f": {key}. ")[2]
