@@ -65,6 +65,7 @@ _LASTING_REASONS = frozenset(
         "session_owner_excluded",
     }
 )
+_SET_BY_GUARDS = frozenset({"data_class", "region", "provider"})
 _LONGEST_SDK_WAIT_S = 60  # told to wait longer, both SDKs try again at once
 
 
@@ -115,7 +116,7 @@ def passing_rejections(decision: Decision) -> set[str]:
     return {reason for reasons in rejections for reason in reasons} - _LASTING_REJECTIONS
 
 
-def refusal_of(decision: Decision, signals_failed: bool = False) -> Refused:
+def refusal_of(decision: Decision, signals_failed: bool = False, is_pinned: bool = False) -> Refused:
     """With `signals_failed`, the same call may take another route or match other guards next time."""
     reason, message, wait_ms = decision["reason"], decision["message"], decision.get("retry_after_ms")
     status, rejected = _STATUS_BY_REASON.get(reason, decision["code"]), decision.get("rejected", {}).values()
@@ -123,6 +124,10 @@ def refusal_of(decision: Decision, signals_failed: bool = False) -> Refused:
         message += f" {decision['budget_left']:g} is left, which may pay for a call with a lower max_tokens."
     elif not reason.startswith("tenant_") and (reasons := sorted({r for each in rejected for r in each})):
         message += f" Rejected for: {', '.join(_PLAIN_REASONS.get(each, each) for each in reasons)}."
+        if (guards := decision.get("guards", {}).get("matched")) and not _SET_BY_GUARDS.isdisjoint(reasons):
+            message += f" The request matched the guard{'s' * (len(guards) > 1)} {', '.join(guards)}."
+            if is_pinned:
+                message += " Ask for the model auto or for a route, so that an allowed model can be chosen."
     if reason == "no_eligible_candidates" and any(map(_ABOUT_THE_REQUEST.issuperset, rejected)):
         status, reason = 400, "context_length_exceeded" if ["context"] in rejected else reason
     if status == 429 and wait_ms is None:

@@ -4,18 +4,20 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
 
-from selector import Completion, Decision, Started
+from selector import Completion, Decision
 from selector.model.decision import Choice, reported_names
 from selector.model.failures import THROTTLES, Status
 from selector.model.rate_headers import RateHeaders
 from selector.model.tenants import tenant_of
 from selector.pipeline.placement import MAX_FALLBACKS
 from streams import tracing
+from streams.gateway.chain import Chain, label_of
 from streams.gateway.refusals import Refused, passing_rejections
 from streams.gateway.requests import Asked
 from streams.gateway.settings import GatewaySettings
@@ -57,7 +59,7 @@ class Relay:
         decision: Decision,
         headers: dict[str, str],
         settings: GatewaySettings,
-        report: Callable[[Started | Completion], None],
+        report: Callable[[Completion, str | None], None],
         keep_owner: Callable[[str, Choice], None],
     ) -> None:
         self._request, self._asked, self._decision = request, asked, decision
@@ -70,15 +72,18 @@ class Relay:
         self._span: tracing.Span | None = None  # of the attempt under way
         self._keep_owner = keep_owner  # gets a stored response's id, before the caller does
 
-    async def run(self, client: ProviderClient) -> web.StreamResponse:
-        """Raises Refused if every attempt fails."""
+    async def run(self, client: ProviderClient, chain: Chain) -> web.StreamResponse:
+        """Raises Refused if every deployment fails or is at a limit."""
         failures: list[tuple[CallFailed, HttpCall]] = []
-        chain: list[Choice] = [self._decision, *self._decision["fallback_chain"]]
         self._edit_body()
-        for attempt, choice in enumerate(chain):
+        while turn := await chain.next():
+            attempt, choice = turn
+            if attempt:
+                self._headers["x-selector-reason"] = "fallback"
+                self._tell_passed_over(chain)
             self._headers["x-selector-model"] = header_text(choice["model"])
             self._headers["x-selector-deployment"] = header_text(choice["deployment"])
-            self._headers["x-selector-attempts"] = str(attempt + 1)
+            self._headers["x-selector-attempts"] = str(len(failures) + 1)
             http, meter = HttpCall(), Meter(self._asked.api, self._hides_usage)
             try:
                 return await self._attempt(client, attempt, choice, http, meter)
@@ -88,8 +93,17 @@ class Relay:
                 if failure.status == "client_error" and failure.problem in ("client_error", "error_event"):
                     return self._pass_on_error(http, meter)
                 failures.append((failure, http))
-        has_others = len(chain) > MAX_FALLBACKS or bool(passing_rejections(self._decision))
-        raise _refusal_after(failures, has_others or self._asked.signals_failed)
+                chain.passed_over[label_of(choice)] = failure.problem
+        decision = self._decision
+        has_others = len(decision["fallback_chain"]) >= MAX_FALLBACKS or bool(passing_rejections(decision))
+        refusal = _refusal_after(failures, has_others or self._asked.signals_failed, *chain.limits())
+        self._headers["x-selector-reason"] = refusal.code
+        self._tell_passed_over(chain)
+        raise refusal
+
+    def _tell_passed_over(self, chain: Chain) -> None:
+        told = (f"{header_text(label)}={why}" for label, why in chain.passed_over.items())
+        self._headers["x-selector-passed-over"] = ", ".join(told)
 
     def _edit_body(self) -> None:
         asked, body = self._asked, self._asked.body
@@ -107,8 +121,6 @@ class Relay:
     ) -> web.StreamResponse:
         names = reported_names(choice)
         identity: dict[str, Any] = {"request_id": self._decision["request_id"], "attempt": attempt, **names}
-        if attempt:
-            self._report(Started(**identity))
         if tracer := tracing.tracer:
             self._span = tracer.attempting(self._asked.api.name, choice, self._asked.policy, self._is_stream)
         self._ttft_ms, was_sent, problem = None, True, None
@@ -134,7 +146,7 @@ class Relay:
             # An SDK hangs up as soon as it has the last event, which is no cancellation.
             status = "ok" if status == "cancelled" and meter.is_closed else status
             completion = self._completion(identity, status, http, meter)
-            self._report(completion if was_sent else completion.model_copy(update=_NOTHING_USED))
+            self._report(completion if was_sent else completion.model_copy(update=_NOTHING_USED), problem)
             if self._span:
                 self._span.end_call(completion, http.http_status, problem)
 
@@ -259,16 +271,28 @@ class Relay:
         return stream
 
 
-def _refusal_after(failures: list[tuple[CallFailed, HttpCall]], has_others: bool) -> Refused:
+def _refusal_after(
+    failures: list[tuple[CallFailed, HttpCall]], has_others: bool, limits: list[str], room_in_s: float
+) -> Refused:
     """A provider's own words are left out, since they can quote our key or name our account.
 
-    `has_others` says that a later call may get a deployment that this one did not try.
+    `has_others` says that a later call may get a deployment that this one did not try. `limits` kept the call from
+    other deployments, the first of which has room after `room_in_s`.
     """
     problems = [failure.problem for failure, _ in failures]
-    message = f"No deployment could serve the call: {', '.join(problems)}."
-    if all(failure.status in THROTTLES for failure, _ in failures):
-        waits_s = [RateHeaders(http.rate_headers(), time.time()).retry_after_s() for _, http in failures]
-        return Refused(429, problems[0], message, 1000 * min(filter(None, waits_s), default=1))
+    message = f"No deployment could serve the call: {', '.join(problems or limits)}."
+    if problems and limits:
+        message += f" The route's other deployments are at a limit: {', '.join(limits)}."
+    throttled = [http for failure, http in failures if failure.status in THROTTLES]
+    waits_s = [RateHeaders(http.rate_headers(), time.time()).retry_after_s() for http in throttled]
+    if len(throttled) == len(failures) or room_in_s < inf:
+        wait_s = min(
+            room_in_s, min(filter(None, waits_s), default=1) if throttled or room_in_s == inf else inf
+        )
+        limit = "tenant_budget" if limits == ["tenant_budget"] else "throttled"
+        return Refused(
+            429, problems[0] if 0 < len(throttled) == len(failures) else limit, message, 1000 * wait_s
+        )
     if len(set(problems)) == 1 and (status := {"timeout": 504, "api_not_served": 404}.get(problems[0])):
         return Refused(status, problems[0], message)
     return Refused(

@@ -65,6 +65,9 @@ class Asked:
     conversation: str | None = None  # if its turns should reach one worker
     guards: frozenset[str] = frozenset()  # that matched under this gateway's policy
     signals_failed: bool = False  # whether computing its learned signals failed or took too long
+    first_blocks: dict[str, float] | None = (
+        None  # limits that fallbacks used up before a worker heard of them
+    )
 
 
 def read_body(data: bytes) -> dict[str, Any]:

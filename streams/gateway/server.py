@@ -24,7 +24,14 @@ from streams.providers.apis import APIS, CHAT, MESSAGES, Api
 log = logging.getLogger(__name__)
 
 MAX_UPLOADING_BYTES = 512 * 2**20  # of all the bodies that are being received
-_API_BY_PATH = {f"/v1{api.path}": api for api in APIS}
+# As LiteLLM's proxy does, it also serves a base URL without /v1.
+_API_BY_PATH = {prefix + api.path: api for prefix in ("/v1", "") for api in APIS}
+_LITELLM_PATHS = {
+    "/models": "/v1/models",
+    "/health/liveliness": "/health",
+    "/health/liveness": "/health",
+    "/health/readiness": "/ready",
+}
 _CALLER_LEFT = 499
 
 
@@ -181,8 +188,12 @@ class HttpServer:
             "/metrics": self._metrics,
             "/v1/models": self._models,
         }
-        if request.method not in ("GET", "HEAD") or (route := routes.get(request.path.rstrip("/"))) is None:
-            paths = ", ".join([*_API_BY_PATH, *routes])
+        path = request.path.rstrip("/")
+        if (
+            request.method not in ("GET", "HEAD")
+            or (route := routes.get(_LITELLM_PATHS.get(path, path))) is None
+        ):
+            paths = ", ".join([*(f"/v1{api.path}" for api in APIS), *routes])
             raise Refused(404, "unknown_url", f"No such route. The gateway serves {paths}.")
         return route(request)
 

@@ -25,6 +25,7 @@ from selector.pipeline.signal_jobs import SignalsWanted
 from streams import tracing
 from streams.errors import BadInput
 from streams.gateway.answers import fixed_reply, looper_reply
+from streams.gateway.chain import Chain
 from streams.gateway.local import LocalEngine
 from streams.gateway.metrics import GatewayMetrics
 from streams.gateway.refusals import Refused, refusal_of
@@ -112,17 +113,19 @@ class Gateway:
         self.metrics.decisions[decided_by].inc()
         if "lease" in decision:
             payer = {key: decision.get(key) for key in ("tenant", "route")}
-            report = partial(self._report, decision["completion_partition"] if by_worker else None, payer)
+            partition = decision["completion_partition"] if by_worker else None
+            chain = Chain(asked, decision, by_worker, self.local, partial(self._record, partition, payer))
+            report = partial(self._report, partition, payer)
             keep_owner = partial(self._keep_owner, decision.get("tenant"))
             return await Relay(request, asked, decision, headers, self.settings, report, keep_owner).run(
-                self._client
+                self._client, chain
             )
         if "response" in decision:
             reply = fixed_reply(asked.api, asked.body, decision)
         elif decision["status"] == "running":
             reply = await self._looper_reply(asked, decision, by_worker, headers)
         else:
-            raise refusal_of(decision, asked.signals_failed)
+            raise refusal_of(decision, asked.signals_failed, asked.route.origin == "pinned")
         kind = STREAM_HEADERS if asked.body.get("stream") is True else {"content-type": "application/json"}
         return web.Response(body=reply, headers=kind | headers)
 
@@ -159,6 +162,7 @@ class Gateway:
             )
             if decision := await self.workers.ask(fields, trace, job_s, asked.conversation):
                 if decision["policy_version"] == asked.policy.version or self._can_follow(asked, decision):
+                    asked.first_blocks = self.local.used_up_by_fallbacks(decision)
                     self.local.follow(decision)
                     return decision, True
                 self.workers.reports.add(no_call(decision["request_id"]), decision["completion_partition"])
@@ -229,11 +233,23 @@ class Gateway:
             headers["x-selector-model"] = header_text(result["response"]["model"])
         return looper_reply(asked.body, result)
 
-    def _report(self, partition: int | None, payer: dict[str, Any], event: Started | Completion) -> None:
+    def _report(
+        self,
+        partition: int | None,
+        payer: dict[str, Any],
+        event: Started | Completion,
+        problem: str | None = None,
+    ) -> None:
         """`partition` is None for a call that no worker decided. The reply is written first, and then this is done."""
-        asyncio.get_running_loop().call_soon(self._record, partition, payer, event)
+        asyncio.get_running_loop().call_soon(self._record, partition, payer, event, problem)
 
-    def _record(self, partition: int | None, payer: dict[str, Any], event: Started | Completion) -> None:
+    def _record(
+        self,
+        partition: int | None,
+        payer: dict[str, Any],
+        event: Started | Completion,
+        problem: str | None = None,
+    ) -> None:
         if self.workers is not None and partition is not None:
             self.workers.reports.add(event, partition)
         # A `started` is left out, since after an outage it would count against the minute in which it is read.
@@ -243,9 +259,14 @@ class Gateway:
         self.local.observe(event)
         if type(event) is Completion:
             self.metrics.count_attempt(_by_backend(event, self.policy), self.policy)
-            about = event.model, event.deployment, event.outcome(), event.http_status or "none"
-            if about[2] not in ("ok", "cancelled", "client_error") and self._is_worth_logging(*about):
-                log.warning("A call to %s/%s ended as %s (HTTP status %s).", *about)
+            if (outcome := event.outcome()) not in ("ok", "cancelled", "client_error"):
+                status = f" (HTTP status {event.http_status})" if event.http_status else ""
+                if self._is_worth_logging(
+                    *(about := (event.model, event.deployment, problem or outcome, status))
+                ):
+                    log.warning(
+                        "A call to %s/%s ended as %s%s. Its request id is %s.", *about, event.request_id
+                    )
 
 
 def _by_backend(event: Completion, policy: Policy) -> Completion:

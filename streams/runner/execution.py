@@ -64,7 +64,10 @@ class Execution:
     async def take_turn(self, find: Find, run_looper: RunLooper) -> Result | float:
         """The result, or the seconds after which to try again."""
         if (left_s := self._deadline_s - time.time()) <= 0:
-            return self._error("deadline_exceeded", "There was no capacity for the call before its deadline.")
+            message = "There was no capacity for the call before its deadline."
+            if problems := dict.fromkeys(call.get("problem", call["status"]) for call in self._calls):
+                message += f" The calls that were made ended as: {', '.join(problems)}."
+            return self._error("deadline_exceeded", message)
         began_s = time.time()
         try:
             plain = self._plain_request()
@@ -163,7 +166,7 @@ class Execution:
                     "policy_changed", "The runner's policy lacks the route that the worker chose."
                 )
             raise
-        attempt, may_wait = 0, False
+        attempt, may_wait, had_no_room = 0, False, False
         for choice in (decision, *decision["fallback_chain"]):
             names = reported_names(choice)
             identity: dict[str, Any] = {"request_id": plain.request_id, "attempt": attempt, **names}
@@ -175,7 +178,7 @@ class Execution:
                 if answer := await context.admissions.ask_for_call(
                     self._asker, started := Started(**identity, **sizes)
                 ):
-                    may_wait |= "wait_ms" in answer
+                    had_no_room |= "wait_ms" in answer
                     if answer is NO_ANSWER:
                         break  # its late answer would be taken for that of the next choice, which has the same number
                     continue
@@ -196,10 +199,11 @@ class Execution:
             result = self._answer(reply, "fallback" if attempt > 1 else decision["reason"])
             result["degraded"] = decision["degraded"] or attempt > 1
             return result
-        if may_wait and self._failures < MAX_FAILED_CALLS:
+        if (may_wait or had_no_room) and self._failures < MAX_FAILED_CALLS:
             return _AFTER_THROTTLE_S
         problems = [call.get("problem", call["status"]) for call in self._calls[-attempt:]]
-        return self._error(problems[-1], f"No deployment could serve the call: {', '.join(problems)}.")
+        message = f"No deployment could serve the call: {', '.join(problems)}."
+        return self._error(problems[-1], message + " A fallback had no room for it." * had_no_room)
 
     async def _call(
         self,

@@ -7,6 +7,7 @@ import pytest
 
 from harness.builders import document, policy_of
 from selector import Engine, Request
+from streams.gateway.refusals import refusal_of
 from streams.gateway.service import Gateway
 from streams.providers.apis import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 
@@ -67,3 +68,12 @@ def test_a_worker_whose_policy_lacks_the_guard_is_not_followed():
 @pytest.mark.parametrize("guards", [[], [GUARD]])
 def test_a_guard_does_not_make_rules_read_a_text_that_is_to_be_embedded(guards):
     assert decide(policy(*guards), policy(*guards), EMBEDDINGS, input="urgent") == ("cloud", True)
+
+
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_a_refusal_names_the_guard_that_ruled_the_model_out(is_pinned):
+    request = Request(request_id="r", model="cloud", prompt=ADDRESS)
+    decision = Engine(policy(GUARD | {"name": "personal"})).route(request, 1.0)
+    message = str(refusal_of(decision, is_pinned=is_pinned))
+    assert "Rejected for: data_class. The request matched the guard personal." in message
+    assert ("auto" in message) == is_pinned

@@ -63,8 +63,10 @@ def served(broker, tmp_path_factory):
         "narrow": ["two"],
         "slow": ["one"],
         "shared": ["ten"],
+        "spilling": ["gone", "three", "pair"],
     }
     limits = {"two": {"max_inflight": 2}, "ten": {"max_inflight": 10}, "one": {"rpm": 1}}
+    limits |= {"three": {"rpm": 3}, "pair": {"rpm": 2}}
     tenants = [{"name": "poor", "budget": {"amount": 0.0001, "period": "month"}}]
     with model_server() as server, Rig(broker, tmp_path_factory.mktemp("execute")) as rig:
         rig.configure(policy(server, routes, limits, tenants=tenants))
@@ -135,6 +137,21 @@ def test_work_waits_for_capacity_until_its_deadline(served):
         False,
         True,
     ]
+
+
+def test_fallbacks_keep_to_their_limits_and_the_rest_wait(served):
+    rig, server, _ = served
+    server.script["gone"] = 500
+    for request_id in (ids := [f"spill{n}" for n in range(10)]):
+        submit(rig, request_id, route="spilling", deadline_ms=2500)
+    ended = results(rig, *ids)
+    called = Counter(each.body["model"] for each in server.calls)
+    assert 1 <= called["three"] <= 3 and 1 <= called["pair"] <= 2
+    unserved = [each for each in ended if each["status"] != "ok"]
+    assert len(unserved) == 10 - called["three"] - called["pair"]
+    for each in unserved:
+        assert "no capacity" in each["message"] or "no room" in each["message"]
+        assert ("server_error" in each["message"]) == bool(each["calls"])
 
 
 def test_a_backlog_holds_up_no_other_tenant(served):
