@@ -174,7 +174,7 @@ def redo(tables: Tables, decisions: Iterable[Decision], partition: int) -> int:
             decision.get("route"),
         )
         if tables.leases.take(key, lease) and (deployment := tables.deployment(target)):
-            deployment.count_in_cluster(lease)
+            deployment.count_use(lease)
         _reserve_again(tables, key, target, decision, partition)
         if tables.outcomes:
             route = decision.get("recipe", "default"), lease.route or ""

@@ -145,8 +145,7 @@ class DeploymentState:
     def pick(self, lease: Lease) -> None:
         health, now_s = self.health, lease.opened_s
         if self.is_metered:
-            self.room_tokens -= lease.input_tokens + lease.output_tokens
-            self.count_in_cluster(lease)
+            self.count_use(lease)
         if self.is_metered or now_s >= self.next_check_s:
             self.headroom.spend(lease.input_tokens, lease.output_tokens, now_s)
         if health.unanswered_since_s <= now_s < self.next_check_s:
@@ -165,7 +164,9 @@ class DeploymentState:
         else:
             health.pick(now_s, extra_s, self.silence_limit_s())
 
-    def count_in_cluster(self, lease: Lease) -> None:
+    def count_use(self, lease: Lease) -> None:
+        """For a pick, and for a lease that is taken again from a decision."""
+        self.room_tokens -= lease.input_tokens + lease.output_tokens
         if self.account and (self.spec.rpm or self.spec.tpm):
             self.account.use(lease.partition, lease.opened_s, 1, lease.input_tokens + lease.output_tokens)
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from harness.builders import Driver, multi_factor
+from selector.replication.snapshot import redo
 from selector.tables.deployments import NO_ROOM, DeploymentState
 
 
@@ -58,3 +59,13 @@ def test_the_room_is_what_the_tightest_limit_leaves():
     assert state.measure_room(run.now) == NO_ROOM
     run.end("first", input_tokens=300, output_tokens=0)
     assert (state.measure_room(run.now), state.room_calls) == (690, 1)
+
+
+def test_a_decision_that_was_made_elsewhere_takes_room_too():
+    """A gateway follows its workers' decisions, and later decides by itself."""
+    worker, gateway = (
+        Driver({"A": {"backend_refs": [{"tpm": 1000}]}}, limits={"scope": "cluster"}) for _ in "ab"
+    )
+    assert gateway.ask("own", input_tokens=100)["status"] == "selected"
+    redo(gateway.engine.tables, [worker.ask(input_tokens=800)], 0)
+    assert gateway.ask(input_tokens=200)["reason"] == "throttled"
