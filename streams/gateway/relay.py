@@ -79,7 +79,6 @@ class Relay:
         while turn := await chain.next():
             attempt, choice = turn
             if attempt:
-                self._headers["x-selector-reason"] = "fallback"
                 self._tell_passed_over(chain)
             self._headers["x-selector-model"] = header_text(choice["model"])
             self._headers["x-selector-deployment"] = header_text(choice["deployment"])
@@ -96,10 +95,8 @@ class Relay:
                 chain.passed_over[label_of(choice)] = failure.problem
         decision = self._decision
         has_others = len(decision["fallback_chain"]) >= MAX_FALLBACKS or bool(passing_rejections(decision))
-        refusal = _refusal_after(failures, has_others or self._asked.signals_failed, *chain.limits())
-        self._headers["x-selector-reason"] = refusal.code
         self._tell_passed_over(chain)
-        raise refusal
+        raise _refusal_after(failures, has_others or self._asked.signals_failed, *chain.limits())
 
     def _tell_passed_over(self, chain: Chain) -> None:
         told = (f"{header_text(label)}={why}" for label, why in chain.passed_over.items())

@@ -61,7 +61,7 @@ def test_a_burst_that_falls_back_keeps_to_each_limit(decided_by, server, tmp_pat
     with start_gateway(config, *flags, "--reply-timeout", 1) as gateway:
         served, refused = burst(client := sdks(gateway)[0], 20, "limited")
         assert Counter(each["model"] for each in served) == {"A": 3, "B": 2, "C": 4}
-        assert {(each["reason"], each["decided-by"]) for each in served} == {("fallback", decided_by)}
+        assert {each["decided-by"] for each in served} == {decided_by}
         assert "down/d=timeout, A/d=rpm, B/d=rpm" in {each["passed-over"] for each in served}
         # For the last call the fallbacks are at their limits already, and so are not in its chain.
         for error in refused + burst(client, 1, "limited")[1]:
