@@ -67,5 +67,5 @@ def test_a_decision_that_was_made_elsewhere_takes_room_too():
         Driver({"A": {"backend_refs": [{"tpm": 1000}]}}, limits={"scope": "cluster"}) for _ in "ab"
     )
     assert gateway.ask("own", input_tokens=100)["status"] == "selected"
-    redo(gateway.engine.tables, [worker.ask(input_tokens=800)], 0)
+    redo(gateway.engine.tables, [worker.ask("theirs", input_tokens=800)], 0)
     assert gateway.ask(input_tokens=200)["reason"] == "throttled"
