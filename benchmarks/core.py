@@ -21,6 +21,7 @@ from harness.rig import SELECTOR, selector
 from selector import Completion, Engine, Request, parse_event, prefix_hashes
 from selector.model.events import REPORTS, REQUESTS
 from selector.model.structs import parse_for_engine
+from streams.loop import collect_garbage_rarely
 
 
 def costs_us(load, count=20_000, open_leases=100, is_public=False):
@@ -187,6 +188,8 @@ def litellm(runs):
         return
     from benchmarks.litellm_peer import select_us
 
+    # As in a worker. Otherwise whichever side sets off a full collection pays for walking all of LiteLLM's modules.
+    collect_garbage_rarely()
     for load, is_limited in ((workload.realistic(), True), (workload.plain(), False)):
         pairs = [in_turns([select_us(is_limited), decision_us(load)]) for _ in range(runs)]
         theirs, ours = zip(*pairs, strict=True)
