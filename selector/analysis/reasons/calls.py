@@ -307,6 +307,10 @@ BATCH = Group(
             "The `body` is not a JSON object, is nested too deeply, or has a `model` that is not a name.",
             "Mend the body, as `message` says.",
         ),
+        "invalid_field": Reason(
+            "A field of the `body`, such as `messages`, has a wrong type or value.",
+            "Mend the field that `message` names, in the line that `error.line` gives.",
+        ),
         "too_large": Reason(
             "The body has more than 798,000 bytes, or the requests topic refused the record.",
             "Shorten the body, or raise the topic's `max.message.bytes`.",

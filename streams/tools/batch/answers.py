@@ -29,6 +29,7 @@ _LASTING = frozenset(
     }
 )
 _MAX_REASONS = 32
+_MAX_ID_CHARS_SHOWN = 64
 _ACCOUNT = ("model", "deployment", "route", "cost", "metered_cost", "currency")
 
 
@@ -57,6 +58,30 @@ def is_answer(value: Any) -> bool:
 
 def failure_of(answer: Answer) -> str | None:
     return str(answer["error"].get("code")) if answer["error"] else None
+
+
+def _body_of(answer: Answer) -> dict[str, Any]:
+    body = response.get("body") if isinstance(response := answer.get("response"), dict) else None
+    return body if isinstance(body, dict) else {}
+
+
+def is_cut_off(answer: Answer) -> bool:
+    """Whether the reply ended at a limit of tokens, as Chat Completions, Responses or Messages says it."""
+    body = _body_of(answer)
+    choices, details = body.get("choices"), body.get("incomplete_details")
+    if isinstance(choices, list):
+        return any(isinstance(each, dict) and each.get("finish_reason") == "length" for each in choices)
+    if isinstance(details, dict):
+        return details.get("reason") == "max_output_tokens"
+    return body.get("stop_reason") == "max_tokens"
+
+
+def tokens_of(answer: Answer) -> int:
+    """Those that the provider reported."""
+    if not isinstance(usage := _body_of(answer).get("usage"), dict):
+        return 0
+    names = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens")
+    return sum(count for name in names if isinstance(count := usage.get(name), int))
 
 
 def may_pass(failure: str) -> bool:
@@ -128,6 +153,7 @@ def count_of(count: int, noun: str = "line") -> str:
 class Tally:
     total: int = 0
     answered: int = 0
+    cut_off: int = 0  # of those answered
     failures: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # each failure's first message
     spend: Spend = field(default_factory=Spend)
@@ -146,10 +172,14 @@ class Tally:
         self.spend.add(amount, account.get("currency"), "cost" in account)
         if (failure := failure_of(answer)) is None:
             self.answered += 1
+            self.cut_off += is_cut_off(answer)
         else:
-            self.fail(failure, str(answer["error"].get("message")))
+            error = answer["error"]
+            self.fail(failure, str(error.get("message")), error.get("line"), answer["custom_id"])
 
-    def fail(self, reason: str, message: str) -> None:
+    def fail(self, reason: str, message: str, number: int | None, custom_id: str | None) -> None:
+        if number and custom_id and not message.startswith(f"Line {number} "):
+            message = f"Line {number} (custom_id {custom_id[:_MAX_ID_CHARS_SHOWN]!r}): {message}"
         reason = reason if reason in self.failures or len(self.failures) < _MAX_REASONS else "other"
         self.failures[reason] += 1
         self.examples.setdefault(reason, message)

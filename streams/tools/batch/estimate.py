@@ -54,9 +54,9 @@ class Estimate:
             given = parse_event(request_bytes(line, f"line-{line.number}", self._options), REQUESTS, Request)
             request = plain_request(given, self._engine.policy)
         except InvalidEvent as fault:
-            return self.refused.fail(fault.cause, str(fault))
+            return self.refused.fail(fault.cause, str(fault), line.number, line.custom_id)
         except Refusal as refusal:
-            return self.refused.fail(refusal.reason, str(refusal))
+            return self.refused.fail(refusal.reason, str(refusal), line.number, line.custom_id)
         if len(self._calls) >= self._window:
             self._advance(self._calls[0][0])
         decision = self._decide(request)
@@ -67,7 +67,7 @@ class Estimate:
             self.likely.add(None, None)
             self.most.add(None, None)
         elif decision["status"] != "selected":
-            self.refused.fail(decision["reason"], decision["message"])
+            self.refused.fail(decision["reason"], decision["message"], line.number, line.custom_id)
 
     def _decide(self, request: Request) -> Decision:
         deadline_s, found = self._now_s + self._options.deadline_s, self._signals_of(request)
@@ -108,6 +108,7 @@ class Estimate:
             0 if line.api == "embeddings" else decision.get("max_output_tokens", request.max_output_tokens)
         )
         reply_tokens = REPLY_TOKENS if budget is None else min(budget, REPLY_TOKENS)
+        self.counts["own_limit" if reply_tokens == budget else "assumed_length"] += 1
         end_s = self._now_s + FIRST_TOKEN_S + reply_tokens / TOKENS_PER_S
         heapq.heappush(self._calls, (end_s, request.request_id, tokens_in, replies * reply_tokens))
         self._last_end_s = max(self._last_end_s, end_s)
@@ -150,7 +151,8 @@ def dry_run_report(settings: BatchSettings) -> tuple[list[str], int]:
 def _report(estimate: Estimate, window: int) -> list[str]:
     counts, refused = estimate.counts, estimate.refused
     lines = [
-        f"  {name}: {count_of(use.lines)}, {use.input_tokens:,} tokens in, {use.output_tokens:,} out, {use.cost}"
+        f"  {name}: {count_of(use.lines)}, about {use.input_tokens:,} tokens in,"
+        f" {use.output_tokens:,} out, {use.cost}"
         for name, use in sorted(estimate.by_model.items())
     ]
     if refused.failed:
@@ -160,9 +162,10 @@ def _report(estimate: Estimate, window: int) -> list[str]:
     most = (
         ""
         if estimate.most.unknown_lines
-        else f" With the longest replies that the lines allow: {estimate.most}."
+        else f" With the longest replies that the lines allow and a high estimate of input: {estimate.most}."
     )
     lines.append(f"Likely cost: {estimate.likely}.{most}")
+    lines.append("Input tokens are estimated. A server may count far more, so the real cost can be higher.")
     if counts["looper"]:
         lines.append(
             f"Likely time: unknown. The calls of a looper cannot be foreseen, for {count_of(counts['looper'])}."
@@ -176,9 +179,15 @@ def _report(estimate: Estimate, window: int) -> list[str]:
         lines.append(
             f"The model of {count_of(counts['degraded'])} is a fallback choice, and a real run may differ."
         )
+    if not counts["own_limit"]:
+        replies = f"of {REPLY_TOKENS} tokens"
+    elif counts["assumed_length"]:
+        replies = f"of {REPLY_TOKENS} tokens, or a line's own limit if that is lower"
+    else:
+        replies = "as long as each line allows"
     return [
         *lines,
-        f"This assumes replies of {REPLY_TOKENS} tokens, or a line's own limit if that is lower, calls of"
+        f"This assumes replies {replies}, calls of"
         f" {FIRST_TOKEN_S:.0f} s plus 1 s for each {TOKENS_PER_S} tokens,",
         "no failure, no cached prompt, no other traffic and unspent budgets. Nothing was called.",
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from streams.errors import BadInput, Failure
-from streams.tools.batch.answers import Tally, count_of, digest_in, failure_of, may_pass
+from streams.tools.batch.answers import Tally, count_of, digest_in, failure_of, may_pass, tokens_of
 from streams.tools.batch.lines import BadLine, Line, read_lines
 from streams.tools.batch.output import read_answers
 from streams.tools.batch.state import Sent
@@ -33,6 +33,7 @@ class Plan:
     ) -> None:
         self.source, self.sent, self.tally = source, dict(sent), Tally()
         self.retried = self.changed = self.strangers = 0
+        self.earlier_calls = self.earlier_tokens = 0
         self.needs_rewrite = False
         self._first_changed: tuple[int, str] | None = None
         self._last_number = 0
@@ -40,6 +41,7 @@ class Plan:
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
         self._read_input()
+        self._malformed = self.tally.total - self.count_to_call()
         if output:
             self._read_output(output, retry)
         self._check_sent()
@@ -76,6 +78,8 @@ class Plan:
                 self._drop(index)
                 continue
             self.sent.pop(answer["id"], None)
+            self.earlier_calls += bool(answer.get("response") or "model" in answer["selector"])
+            self.earlier_tokens += tokens_of(answer)
             row, failure = self._row(answer["custom_id"] or ""), failure_of(answer)
             self._count_match(row is not None)
             if row is None and failure is None:
@@ -127,12 +131,17 @@ class Plan:
             "under way": len(self.sent),
             "to try again": self.retried,
             "changed": self.changed,
+            "malformed": self._malformed,
         }
         said = "".join(f", {count:,} {words}" for words, count in counts.items() if count)
         gone = f" The output keeps {count_of(self.strangers, 'answer')} whose line has gone." * bool(
             self.strangers
         )
         return f"{self.source} has {count_of(self.tally.total)}{said}.{gone}"
+
+    def count_to_call(self) -> int:
+        """The well-formed lines that are not finished."""
+        return int(self._db.execute("SELECT count(*) FROM lines WHERE NOT is_finished").fetchone()[0])
 
     def keeps(self, output_index: int) -> bool:
         return not self._db.execute("SELECT 1 FROM dropped WHERE output_index = ?", [output_index]).fetchone()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import time
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, ExitStack, closing
 from functools import partial
@@ -20,8 +21,9 @@ from streams.tools.batch.answers import count_of, may_pass
 from streams.tools.batch.embedded import Embedded, embedded
 from streams.tools.batch.exchange import Exchange
 from streams.tools.batch.output import Output
+from streams.tools.batch.pause import pause_s
 from streams.tools.batch.plan import Plan
-from streams.tools.batch.progress import failure_lines, show_progress
+from streams.tools.batch.progress import duration, failure_lines, show_progress
 from streams.tools.batch.settings import SOME_FAILED, BatchSettings
 from streams.tools.batch.state import State, read_state, state_path, write_state
 
@@ -82,6 +84,7 @@ class _Run:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
         settings, plan, state = self._settings, self._plan, await self._state()
+        written_s = self._output.path.stat().st_mtime  # before a rewrite changes it
         if plan.needs_rewrite:
             self._output.keep_only(plan.keeps)
         self._console.print(plan.describe())
@@ -92,6 +95,8 @@ class _Run:
             own, cluster = None, settings.cluster
             if cluster is None:
                 assert self._policy and settings.config
+                if not await self._wait_for_limits(self._policy, written_s):
+                    return
                 starting = embedded(self._policy, settings.config, settings.catalogs, settings.window)
                 cluster = (own := await stack.enter_async_context(starting)).cluster
                 self._start(stack, own.watch())
@@ -112,6 +117,16 @@ class _Run:
                 if own and exchange.under_way and not any(task.done() for task in self._background):
                     await self._drain(own)
         self._output.sync()
+
+    async def _wait_for_limits(self, policy: Policy, written_s: float) -> bool:
+        """False if a signal ended the wait."""
+        wait_s = pause_s(policy, self._settings.request.tenant, self._plan, time.time() - written_s)
+        if not wait_s:
+            return True
+        self._console.print(
+            f"Waiting {duration(wait_s)}, until the last run's calls no longer count against rpm and tpm."
+        )
+        return await self._unless_signalled(asyncio.sleep(wait_s))
 
     async def _state(self) -> State:
         """Refuses to go on anywhere but where the lines under way will be answered."""
@@ -152,8 +167,9 @@ class _Run:
     async def _drain(self, own: Embedded) -> None:
         if len(self.signals) < 2:
             self._signalled.clear()
+            again = "A second Ctrl-C" if signal.SIGINT in self.signals else "Ctrl-C"
             self._console.print(
-                "Waiting for the calls under way. Ctrl-C leaves at once, and loses their answers."
+                f"Waiting for the calls under way. {again} leaves at once, and loses their answers."
             )
             await self._unless_signalled(own.drain())
 
@@ -170,6 +186,11 @@ class _Run:
         )
         for line in failure_lines(tally):
             say(line)
+        if tally.cut_off:
+            say(
+                f"A limit of tokens cut off {count_of(tally.cut_off, 'answer')}. To pay for longer ones, raise"
+                " max_tokens in those lines and give --redo-changed."
+            )
         if tally.left and self._settings.cluster and self._exchange and self._exchange.under_way:
             say(
                 f"Kafka still has {count_of(self._exchange.under_way)}. Run the same command to collect and go on."

@@ -41,8 +41,35 @@ def test_cost_and_time_by_hand(dry_run):
     )
     assert "Likely time: 6 s. No limit" in dry_run(policy(), lines(10, max_tokens=100), "--window", 5)[1]
     text = dry_run(config, lines(10, max_tokens=1000, n=2))[1]
-    assert "Likely cost: 10.24 USD. With the longest replies that the lines allow: 20.00 USD." in text
+    assert "Likely cost: 10.24 USD. With the longest replies" in text
+    assert "and a high estimate of input: 20.00 USD.\nInput tokens are estimated." in text
     assert "longest" not in dry_run(config, lines(10))[1]
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [
+        ([4, 512], "as long as each line allows, calls"),
+        ([None, 513], "of 512 tokens, calls"),
+        ([4, None], "of 512 tokens, or a line's own limit"),
+    ],
+)
+def test_the_assumed_length_is_the_one_that_was_used(dry_run, limits, words):
+    given = [line(f"n{limit}", max_tokens=limit) for limit in limits]
+    assert f"This assumes replies {words}" in dry_run(policy(), given)[1]
+
+
+def test_a_refused_line_is_named(dry_run):
+    text = dry_run(policy(), [line("a"), line("b", messages="Hello")])[1]
+    assert "1 invalid_field: Line 2 (custom_id 'b'): messages: " in text
+
+
+def test_a_full_model_overflows_unless_one_is_named(dry_run):
+    cheap = {"price": 1, "backend_refs": [{"base_url": "http://127.0.0.1:9/v1", "rpm": 5}]}
+    dear = {"price": 9, "backend_refs": [{"base_url": "http://127.0.0.1:9/v1"}]}
+    config = document({"A": cheap, "B": dear}, {"type": "static"})
+    assert "B: 3 lines" in dry_run(config, lines(8))[1]
+    assert "A: 8 lines" in dry_run(config, lines(8), "--model", "A")[1]
 
 
 def test_a_rate_limit_sets_the_time(dry_run):

@@ -7,16 +7,18 @@ from contextlib import closing
 import pytest
 
 from harness.builders import ROOT
+from selector import load_policy
 from streams.errors import BadInput, Failure
 from streams.tools.batch import answers
 from streams.tools.batch.answers import Tally
 from streams.tools.batch.lines import MAX_LINE_CHARS, BadLine, RequestOptions, read_lines, request_bytes
 from streams.tools.batch.output import Output
+from streams.tools.batch.pause import pause_s
 from streams.tools.batch.plan import Plan
 from streams.tools.batch.progress import status_line
 from streams.tools.batch.state import read_state
 from streams.tools.batch.window import Window
-from tests.batches import line, read, write
+from tests.batches import line, policy, read, write
 
 
 def result(request_id="r", reason="completed", **fields):
@@ -197,6 +199,53 @@ def test_the_stored_state_opens(tmp_path):
     (newer := tmp_path / "state").write_text(state.model_dump_json().replace('"version":1', '"version":2'))
     with pytest.raises(BadInput, match="this version"):
         read_state(newer)
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        ({"choices": [{"finish_reason": "stop"}, {"finish_reason": "length"}]}, 1),
+        ({"choices": [{"finish_reason": "stop"}, None]}, 0),
+        ({"incomplete_details": {"reason": "max_output_tokens"}}, 1),
+        ({"incomplete_details": {"reason": "content_filter"}}, 0),
+        ({"stop_reason": "max_tokens"}, 1),
+        ({"stop_reason": "end_turn"}, 0),
+        (None, 0),
+    ],
+)
+def test_answers_that_were_cut_off_are_counted(body, count):
+    (tally := Tally()).add(answers.of_result(result(response=body), "a", 1))
+    assert (tally.answered, tally.cut_off) == (1, count)
+
+
+def test_every_line_that_will_be_reported_again_is_announced(source, output):
+    answered(write(source, [line("a"), line("b")]), output, a="completed", b="invalid_field")
+    write(source, [line("a"), line("b"), "{", line("a")])
+    with closing(Plan(source, output, {}, "passing", False)) as plan:
+        assert plan.describe().endswith("4 lines, 1 finished earlier, 1 to try again, 2 malformed.")
+
+
+@pytest.mark.parametrize(
+    ("limits", "tenant", "names", "age_s", "expected_s"),
+    [
+        ({"rpm": 2}, None, "abc", 20, 40),
+        ({"rpm": 2}, None, "abc", 61, 0),
+        ({"rpm": 2}, None, "abc", -500, 60),
+        ({"rpm": 3}, None, "abc", 20, 0),
+        ({"tpm": 299}, None, "abc", 20, 40),
+        ({"tpm": 300}, None, "abc", 20, 0),
+        ({"tpm": 1}, None, "a", 20, 0),
+        ({}, "acme", "abc", 20, 40),
+        ({}, None, "abc", 20, 0),
+    ],
+)
+def test_the_pause_after_an_earlier_run(source, output, limits, tenant, names, age_s, expected_s):
+    first, *_ = read_lines(write(source, [*map(line, names), "{"]))
+    reply = {"usage": {"prompt_tokens": 70, "completion_tokens": 30}}
+    write(output, [answers.of_result(result(answers.new_id(first.digest), response=reply), "a", 1)])
+    loaded = load_policy(json.dumps(policy(**limits) | {"tenants": [{"name": "acme", "rpm": 2}]}))
+    with closing(Plan(source, output, {}, "passing", False)) as plan:
+        assert pause_s(loaded, tenant, plan, age_s) == expected_s
 
 
 def test_unknown_spend_is_not_zero():

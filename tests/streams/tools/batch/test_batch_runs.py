@@ -1,6 +1,7 @@
 """`selector batch` as a process, on its embedded broker and on Kafka."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -13,7 +14,7 @@ import yaml
 
 from harness.model_server import Say, model_server
 from harness.rig import SELECTOR, Rig, selector, until
-from streams.tools.batch.answers import new_id
+from streams.tools.batch.answers import new_id, of_result
 from streams.tools.batch.lines import read_lines
 from tests.batches import echo, line, policy, prompt_of, read, texts, write
 
@@ -78,6 +79,7 @@ def test_every_kind_of_line_and_then_a_retry(files, server):
     assert ran.returncode == 3, ran.stderr
     assert "4 of 7 lines answered" in ran.stderr
     assert "Spent 0.000040 USD + unknown for 1 line." in ran.stderr
+    assert "1 unknown_model: Line 6 (custom_id 'unknown'): " in ran.stderr
     by_id = {each["custom_id"]: each for each in read(files.output)}
     assert by_id["chat"]["response"] == {
         "status_code": 200,
@@ -108,6 +110,7 @@ def test_an_interrupt_waits_for_the_calls_under_way_and_a_kill_leaves_no_runner(
         until(lambda: len(server.calls) > 4, 60)
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
+    assert "A second Ctrl-C leaves at once" in files.log.read_text()
     assert texts(files.output).keys() == asked(server).keys() < set(NAMES)
 
     finished, server.script["A"] = asked(server), "hang"
@@ -137,6 +140,22 @@ def test_large_prompts_and_answers_pass_through_the_embedded_broker(files, serve
     assert ran.returncode == 0, ran.stderr
     assert Counter(map(len, texts(files.output).values())) == {4: 70, 800_000: 80}
     assert len(server.calls) == 150
+
+
+def test_a_run_that_goes_on_waits_for_the_rate_limit(files, server):
+    first, _ = read_lines(write(files.source, [line("a"), line("b")]))
+    result = {"request_id": new_id(first.digest), "status": "ok", "reason": "completed", "message": ""}
+    reply = {"choices": [{"finish_reason": "length"}]}
+    write(files.output, [of_result(result | {"response": reply}, "a", 1)])
+    options = files.embedded(policy(server.base_url, rpm=1))
+    with files.running(*options) as process:
+        until(lambda: "no longer count against rpm" in files.log.read_text(), 60)
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(15), len(server.calls)) == (130, 0)
+    os.utime(files.output, (time.time() - 60,) * 2)
+    ran = files.run(*options)
+    assert (ran.returncode, "Waiting" in ran.stderr, asked(server)) == (0, False, {"b": 1})
+    assert "A limit of tokens cut off 1 answer." in ran.stderr
 
 
 def test_the_input_is_never_the_output(files):
