@@ -8,6 +8,12 @@ from selector.analysis.shadow import CHOICE
 from selector.model.decision import Decision
 from selector.policy import Policy
 
+_PARTS_OF_A_CHOICE = {
+    "deployment": "deployment",
+    "reasoning_effort": "reasoning effort",
+    "lora_name": "LoRA adapter",
+}
+
 
 @dataclass
 class Side:
@@ -117,7 +123,8 @@ def _why(before: Decision, after: Decision) -> str:
     if before.get("route") != after.get("route"):
         return f"the route is now {after.get('route', 'the default')}"
     if old == new:
-        return "another deployment or effort of the same model" if new else after["reason"]
+        parts = [name for key, name in _PARTS_OF_A_CHOICE.items() if before.get(key) != after.get(key)]
+        return f"the same model with another {' and '.join(parts)}" if new and parts else after["reason"]
     if reasons := rejections(after, old):
         return f"{old} is now rejected: {reasons}"
     if reasons := rejections(before, new):

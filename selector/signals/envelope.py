@@ -32,9 +32,10 @@ TokenCount = Annotated[NonNegative, BeforeValidator(_with_suffix, json_schema_in
 
 class Context(Signal):
     min_tokens: TokenCount | None = None
-    """The signal matches only if the input has at least this many tokens. You can write `8K` or `1M`."""
+    """The signal matches only if the input has at least this many tokens. You can write `8K` or `1M`.
+    If the request has no `input_tokens`, the signal goes by an estimate from the prompt."""
     max_tokens: TokenCount | None = None
-    """The signal matches only if the input has at most this many tokens."""
+    """The signal matches only if the input has at most this many tokens, counted as for `min_tokens`."""
 
     def detector(self) -> Detector:
         low, high = self.min_tokens or 0, inf if self.max_tokens is None else self.max_tokens

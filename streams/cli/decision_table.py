@@ -1,5 +1,7 @@
 """`selector replay --table`: one line for each decision, written as the decisions come."""
 
+from collections.abc import Iterator
+
 from rich.cells import cell_len
 
 from selector import Decision, Policy
@@ -30,13 +32,18 @@ class DecisionTable:
             _USUAL_REASON,
         ]
 
-    def header(self) -> bytes:
-        return self._line(*_HEADER)
+    def lines(self, decisions: Iterator[Decision]) -> Iterator[bytes]:
+        """The header waits for the first row, whose id shows how wide that column must be."""
+        rows = map(self._row, decisions)
+        first = next(rows, b"")
+        yield self._line(*_HEADER) + first
+        yield from rows
 
-    def row(self, decision: Decision) -> bytes:
+    def _row(self, decision: Decision) -> bytes:
         route = decision.get("route", "-")
+        reason = decision["reason"] + (" (preview)" if decision.get("preview") else "")
         return self._line(
-            decision["request_id"] or "-", route, _choice(decision), decision["reason"], _rejected(decision)
+            decision["request_id"] or "-", route, _choice(decision), reason, _rejected(decision)
         )
 
     def _line(self, *values: str) -> bytes:

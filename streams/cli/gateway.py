@@ -56,7 +56,9 @@ def _seconds(name: str, default: float, text: str) -> Callable[[Command], Comman
     help="Accept calls from other hosts and from browsers, although no tenant has an API key.",
 )
 @option(
-    "--stream-usage", is_flag=True, help="Ask for token counts in every chat stream, so that spend is exact."
+    "--stream-usage",
+    is_flag=True,
+    help="Ask for token counts in every chat stream, so that spend is exact and cache hits are learnt.",
 )
 @option("--max-body-mb", type=Number(0.001, 1024), default=32, help="The largest body of a call, in MiB.")
 @option(

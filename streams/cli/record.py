@@ -43,5 +43,8 @@ def record(cluster: "Cluster", output: Path, since: float | None, until: float |
                 out.write(encode(line))
 
     run_loop(main())
-    counts = ", ".join(f"{count:,} {kind}" for kind, count in recorder.counts.items())
+    kinds = sorted(
+        recorder.counts, key=lambda kind: kind == "previews"
+    )  # they are no traffic, so they go last
+    counts = ", ".join(f"{recorder.counts[kind]:,} {kind}" for kind in kinds)
     click.echo(f"Recorded {counts or 'nothing: that stretch of the topics is empty'}.", err=True)

@@ -2,18 +2,15 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from streams.cli import options
 from streams.cli.output import print_json, print_table, printable
-
-if TYPE_CHECKING:
-    from selector import Decision
 
 
 @click.command()
@@ -76,15 +73,15 @@ def replay(
                     _print_comparison(finding, run.missing_prompts_advice())
         else:
             out, is_pipe = sys.stdout.buffer, not opened.seekable()
-            line_of: Callable[[Decision], bytes] = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE)
+            lines: Iterable[bytes]
             if as_table:
                 from streams.cli.decision_table import DecisionTable
 
-                table = DecisionTable(policy, sys.stdout.encoding)
-                out.write(table.header())
-                line_of = table.row
-            for decision in run.decisions():
-                out.write(line_of(decision))
+                lines = DecisionTable(policy, sys.stdout.encoding).lines(run.decisions())
+            else:
+                lines = map(partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE), run.decisions())
+            for line in lines:
+                out.write(line)
                 if is_pipe:
                     out.flush()
     for caveat in run.caveats():
@@ -125,5 +122,8 @@ def _print_comparison(summary: dict[str, Any], advice: str) -> None:
     )
     header = ("", f"Before ({sides[0]['policy_version']})", f"After ({sides[1]['policy_version']})")
     print_table(header, [*rows, ("estimated cost", *costs)])
-    click.echo("The cost counts each prompt, and a reply of the request's max_output_tokens.")
+    click.echo(
+        "The cost is an estimate: each prompt at the full input price, and a reply of the request's max_output_tokens."
+    )
+    click.echo("It ignores cache discounts and the token counts that the calls reported.")
     click.echo(summary["note"])

@@ -230,13 +230,13 @@ class Relay:
     ) -> Completion:
         usage, lease = meter.usage(), self._decision["lease"]
         reserved = lease.get("likely_output_tokens", lease["output_tokens"])
-        # An event holds a token or more. So a long reply whose count never comes still costs more than was reserved.
-        if (
-            usage.get("output_tokens") is None
-            and status in ("ok", "cancelled")
-            and meter.event_count > reserved
-        ):
-            usage["output_tokens"] = meter.event_count
+        # Most events hold a token or more. So a long reply whose count never comes still costs more than was reserved.
+        written = meter.event_count
+        # The events that open and close a stream hold none, so the count must not pass the call's own limit.
+        if limit := self._decision.get("max_output_tokens"):
+            written = min(written, limit * self._asked.fields.get("n", 1))
+        if usage.get("output_tokens") is None and status in ("ok", "cancelled") and written > reserved:
+            usage["output_tokens"] = written
         times = {"time": time.time(), "ttft_ms": self._ttft_ms}
         if self._blocked_s >= _SLOW_READER_S:
             times["duration_ms"] = None

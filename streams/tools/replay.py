@@ -29,6 +29,10 @@ _IF_LEFT_OUT = (
     " The gateway does not, so for its traffic replay a file of sample prompts."
 )
 _IF_WITHHELD = "Replay a file of sample prompts instead."
+_KNEW_MORE = (
+    "The workers knew more than the recording holds: calls from before its start, what queue_metrics or dns"
+    " told them, or the exact order of events in a rebalance."
+)
 _CAVEATS = {
     "lacking": "{:,} decisions may be wrong: they needed a prompt or signals that this recording lacks. "
     + _IF_LEFT_OUT,
@@ -38,10 +42,8 @@ _CAVEATS = {
     ),
     "foreign_signals": "{:,} requests carry the signals of another policy than --config, whose rules may have been different.",
     "fleet": "{:,} requests were decided in fleet scope. Replay gives each worker only its own knowledge.",
-    "differs": (
-        "{:,} decisions differ from those that were given live under this policy. The workers knew more than the"
-        " recording holds: calls from before its start, or the exact order of events in a rebalance."
-    ),
+    "differs": "{:,} decisions differ from those that were given live under this policy. " + _KNEW_MORE,
+    "other_reason": "{:,} decisions make the live choice, but for another reason. " + _KNEW_MORE,
 }
 _HIDDEN = JobOutput()
 
@@ -138,8 +140,10 @@ class Replay:
             self._caveats["foreign_signals"] += self._lacks_prompt(request) and has_signals
         elif live["telemetry"].get("scope") == "fleet":
             self._caveats["fleet"] += 1
-        else:
-            self._caveats["differs"] += any(live.get(key) != decision.get(key) for key in CHOICE)
+        elif any(live.get(key) != decision.get(key) for key in CHOICE):
+            self._caveats["differs"] += 1
+        elif any(live.get(key) != decision.get(key) for key in ("reason", "deployment_reason")):
+            self._caveats["other_reason"] += 1
 
     def _finish(
         self, route: Callable[..., Decision], policy: Policy, request: Request, place: Place

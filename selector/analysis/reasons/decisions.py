@@ -84,7 +84,8 @@ NOT_ON_MERIT = Group(
         ),
         "unmeasured": Reason(
             "The `adaptive` algorithm has not measured this deployment yet, and no other is a safer choice.",
-            "This passes after the first calls. If it does not, check that completions arrive and have `ttft_ms`.",
+            "This passes after the first calls. If it does not, check that completions arrive and have `ttft_ms`. "
+            "The gateway measures that only for streamed calls, so send some with `stream: true`.",
         ),
         "least_risk": Reason(
             "The `adaptive` algorithm expects every candidate to risk missing the latency target, and took "

@@ -74,8 +74,8 @@ def notes(totals: Sequence[Row], what_if: str | None, unmatched: int) -> Iterato
         if row["estimated_calls"]:
             share = f", {row['estimated_cost'] / row['cost']:.1%} of the cost" if row["cost"] else ""
             yield (
-                f"{row['estimated_calls']:,} of {row['calls']:,} calls did not report their tokens, and count as"
-                f" they were reserved{share}."
+                f"{row['estimated_calls']:,} of {row['calls']:,} calls did not report their tokens, so their size"
+                f" is an estimate{share}."
             )
         if row["unpriced_calls"]:
             yield f"The cost of {row['unpriced_calls']:,} calls is unknown: they have no price or no size."

@@ -105,7 +105,7 @@ class Recorder:
                     if is_decided or not source.get("jobs"):
                         for line in self._request(record, decision if is_decided else None):
                             yield line
-                self.counts["decisions"] += 1
+                self.counts["previews" if decision.get("preview") else "decisions"] += 1
                 yield decision
             if header:
                 yield header
@@ -125,9 +125,12 @@ class Recorder:
             if fault.request_id is None:
                 self.counts["unreadable records, left out"] += 1
                 return []
+            self.counts["requests"] += 1
             line = self._line("request", {"request_id": fault.request_id}, record, clock_s)
             line["recorded"]["refused"] = fault.cause, str(fault)
             return [line]
+        if not (decision and decision.get("preview")):  # an answered preview is counted once, at its decision
+            self.counts["previews" if request.preview and not decision else "requests"] += 1
         fields = request.model_dump(exclude_none=True)
         if not self._prompts:
             fields = {name: value for name, value in fields.items() if name not in _PROMPT_FIELDS}
@@ -162,12 +165,13 @@ class Recorder:
         if isinstance(event, Completion) and event.error_code is not None:
             fields |= report_fields(event.outcome(), event.http_status)  # the caller's text could be anything
             fields = {name: value for name, value in fields.items() if value is not None}
-        return [self._line(type(event).__name__.lower(), fields, record, clock_s)]
+        kind = type(event).__name__.lower()
+        self.counts["completions" if kind == "completion" else f"{kind} events"] += 1
+        return [self._line(kind, fields, record, clock_s)]
 
     def _line(
         self, kind: str, fields: RecordingLine, record: ConsumerRecord, clock_s: float | None
     ) -> RecordingLine:
-        self.counts["requests" if kind == "request" else "reports"] += 1
         recorded = {"partition": record.partition, "offset": record.offset} | (
             {"clock": clock_s} if clock_s else {}
         )

@@ -112,7 +112,9 @@ def test_explain_shows_every_attempt(rig, real_kafka):
         decision, attempt=3, model="B", ttft_ms=120, duration_ms=900, input_tokens=1000, output_tokens=500
     )
     rig.producer.flush()
-    selector("record", *rig.flags, "-o", rig.folder / "recording", check=True)
+    told = selector("record", *rig.flags, "-o", rig.folder / "recording", check=True).stderr
+    assert "Recorded 1 requests, 1 decisions, " in told and told.endswith(", 1 previews.\n")
+    assert "3 completions" in told and "1 started events" in told
     for where in (rig.flags, ["--file", rig.folder / "recording"]):
         text = selector("explain", "r", *where, "--config", rig.config, check=True).stdout
         rows = [line.split() for line in text.splitlines() if line[:2] in ("0 ", "1 ", "2 ", "3 ")]
