@@ -13,7 +13,7 @@ from selector.quality.schema import VersionedId
 from selector.schema.section import KeyPath, Section
 from selector.tables.estimators import Estimator
 
-MAX_CACHED_POOLS = 256  # of one ranker, which routes with the same settings share
+MAX_RANKED_POOLS = 256  # of one ranker, which routes with the same settings share
 
 
 @dataclass(slots=True)

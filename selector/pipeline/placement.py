@@ -112,7 +112,7 @@ def _by_load_and_weight(endpoint: Endpoint) -> tuple[float, float]:
 def _by_preference(candidate: LiveCandidate) -> list[Endpoint]:
     ordered: list[Endpoint] = []
     for endpoints, is_even in candidate.tiers():
-        if is_even and len(endpoints) == 2:  # the usual tier, which costs a third as much without `sorted`
+        if is_even and len(endpoints) == 2:  # the usual tier, which is quicker without `sorted`
             first, second = endpoints
             ordered += (second, first) if second.state.inflight < first.state.inflight else endpoints
         else:

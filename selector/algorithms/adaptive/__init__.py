@@ -11,7 +11,7 @@ from selector.algorithms.adaptive.estimator import Forecasts
 from selector.algorithms.adaptive.prefill import prefill_work
 from selector.algorithms.adaptive.rows import Probe, Row
 from selector.algorithms.adaptive.speed import prompt_size
-from selector.algorithms.base import MAX_CACHED_POOLS, BaseRanker, Ranking
+from selector.algorithms.base import MAX_RANKED_POOLS, BaseRanker, Ranking
 from selector.algorithms.context import Endpoint, LiveCandidate, RoutingContext
 from selector.algorithms.load import endpoint_loads, other_loads
 from selector.model.decision import Prediction
@@ -188,7 +188,7 @@ class Adaptive(BaseRanker[AdaptiveSettings]):
     def _values(self, pool: Sequence[LiveCandidate], context: RoutingContext) -> list[float]:
         """Quality and cost as one number in 0..1. A factor that is unknown for any candidate is left out."""
         if (values := self._by_quality.get(key := tuple(pool))) is None:
-            if len(self._by_quality) >= MAX_CACHED_POOLS:
+            if len(self._by_quality) >= MAX_RANKED_POOLS:
                 self._by_quality.clear()
             qualities = [candidate.quality for candidate in pool]
             worst, slope = self._linear_scale(qualities, self.settings.quality_weight, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
-from selector.algorithms.base import MAX_CACHED_POOLS, Ranking
+from selector.algorithms.base import MAX_RANKED_POOLS, Ranking
 from selector.algorithms.context import LiveCandidate, RoutingContext
 from selector.algorithms.multi_factor.factors import (
     ALREADY_SCALED,
@@ -62,7 +62,7 @@ def _add(
     for value in scaled:
         if value is not None:
             sums[position] += base + (value - worst) * slope
-        position += 1  # noqa: SIM113 (`enumerate` would cost a third more)
+        position += 1  # noqa: SIM113 (`enumerate` is slower)
     return is_whole
 
 
@@ -135,7 +135,7 @@ class Weighted:
             column = latencies if factor == "latency" else self._factors.column(factor, pool, context)
             if not _add(factor, share, column, self._by_ratio, steady.sums, steady.scales):
                 steady.known_shares = _less(steady.known_shares, column, share)
-        if not held and len(self._by_pool) >= MAX_CACHED_POOLS:
+        if not held and len(self._by_pool) >= MAX_RANKED_POOLS:
             self._by_pool.clear()
         self._by_pool[pool] = steady
         return steady
