@@ -58,11 +58,8 @@ def _without_blocked(
             blocks.pop("silent", None)
         blocked = {label: blocks for label, blocks in blocked.items() if blocks}
 
-    def tolerating(accept: Callable[[Blocks], bool]) -> list[LiveCandidate]:
-        kept = (
-            (c, [e for e in c.endpoints if accept(blocked.get(e.state.label, {}))]) for c in pool.eligible
-        )
-        return [candidate.limited_to(endpoints) for candidate, endpoints in kept if endpoints]
+    def tolerating(accept: Callable[[Blocks], bool]) -> Sequence[LiveCandidate]:
+        return pool.keeping(lambda label: accept(blocked.get(label, {})))
 
     candidates = pool.without(blocked) if blocked else pool.eligible
     if now_s < context.tables.feed.unserved_until_s and (passed_over := outdone(route, candidates, context)):

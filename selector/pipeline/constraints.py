@@ -4,7 +4,7 @@ The result depends on the policy and a few request fields, never on telemetry, s
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from math import inf
@@ -46,15 +46,17 @@ class Pool:
         deployments = [each.state for each in candidate.endpoints]
         return replace(self, eligible=[candidate], deployments=deployments, _remaining={})
 
+    def keeping(self, is_kept: Callable[[str], bool]) -> Sequence[LiveCandidate]:
+        """The eligible candidates, each with only the deployments whose labels pass. One that has none is left out."""
+        kept = ((c, [e for e in c.endpoints if is_kept(e.state.label)]) for c in self.eligible)
+        return tuple(candidate.limited_to(endpoints) for candidate, endpoints in kept if endpoints)
+
     def without(self, deployments: Collection[str]) -> Sequence[LiveCandidate]:
         """The eligible candidates less these deployments. Rankers cache by candidate, so the same ones come again."""
         if (remaining := self._remaining.get(key := tuple(deployments))) is None:
             if len(self._remaining) >= _MAX_REMAINING:
                 self._remaining.clear()
-            kept = ((c, [e for e in c.endpoints if e.state.label not in deployments]) for c in self.eligible)
-            remaining = self._remaining[key] = tuple(
-                c.limited_to(endpoints) for c, endpoints in kept if endpoints
-            )
+            remaining = self._remaining[key] = self.keeping(lambda label: label not in deployments)
         return remaining
 
 
