@@ -10,6 +10,11 @@ from selector.signals.facts import Facts
 MAX_TESTED_ROUTES = 32
 
 
+def _are_keywords_unknown(facts: Facts) -> bool:
+    """Without a text or the caller's whole list, a keyword that is not found is no miss."""
+    return facts.text is None and not facts.is_given_whole("keyword")
+
+
 class RouteIndex:
     """Owns one recipe's routes by their triggers: the signals of which one must match for the route to match."""
 
@@ -35,8 +40,8 @@ class RouteIndex:
         possible = [*facts.given_keys(), *recipe.metadata_index.found(facts)]
         if facts.text is not None:
             possible += sorted(recipe.keyword_index.found(facts))
-        elif not facts.is_given_whole("keyword"):
-            positions |= self._by_keyword  # without a text they are unknown, which is no miss
+        if _are_keywords_unknown(facts):
+            positions |= self._by_keyword
         for key in possible:
             if read := recipe.indexed_signals.get(key):
                 read(facts)
@@ -46,7 +51,7 @@ class RouteIndex:
     def leave_out_misses(self, listed: dict[str, object], facts: Facts) -> dict[str, int]:
         """After `reachable`: take the indexed signals that missed off the list, and count all such by type."""
         counts = self._counts.copy()
-        if facts.text is None and not facts.is_given_whole("keyword"):
+        if _are_keywords_unknown(facts):
             counts.pop("keyword", None)
         for key in listed.keys() & self._recipe.indexed_signals.keys():
             if (kind := key.partition(":")[0]) not in counts:
