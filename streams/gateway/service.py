@@ -6,7 +6,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -63,7 +63,7 @@ class Gateway:
             f"{socket.gethostname()}-{os.getpid()}",
         )
         self.local = LocalEngine(policy, share, name, settings.seed, client)
-        self.local.on_job_report = partial(self._report, None, {})
+        self.local.on_job_report = partial(_after_reply, self._record, None, {})
         self._owners: ResponseOwners = BoundedDict(_MAX_RESPONSE_OWNERS)
         self.reader = RequestReader(policy, self._owners)
         self._log_counts: BoundedDict[object, int] = BoundedDict(1024)
@@ -114,8 +114,11 @@ class Gateway:
         if "lease" in decision:
             payer = {key: decision.get(key) for key in ("tenant", "route")}
             partition = decision["completion_partition"] if by_worker else None
-            chain = Chain(asked, decision, by_worker, self.local, partial(self._record, partition, payer))
-            report = partial(self._report, partition, payer)
+            record = partial(self._record, partition, payer)
+            chain, report = (
+                Chain(asked, decision, by_worker, self.local, record),
+                partial(_after_reply, record),
+            )
             keep_owner = partial(self._keep_owner, decision.get("tenant"))
             return await Relay(request, asked, decision, headers, self.settings, report, keep_owner).run(
                 self._client, chain
@@ -233,16 +236,6 @@ class Gateway:
             headers["x-selector-model"] = header_text(result["response"]["model"])
         return looper_reply(asked.body, result)
 
-    def _report(
-        self,
-        partition: int | None,
-        payer: dict[str, Any],
-        event: Started | Completion,
-        problem: str | None = None,
-    ) -> None:
-        """`partition` is None for a call that no worker decided. The reply is written first, and then this is done."""
-        asyncio.get_running_loop().call_soon(self._record, partition, payer, event, problem)
-
     def _record(
         self,
         partition: int | None,
@@ -250,6 +243,7 @@ class Gateway:
         event: Started | Completion,
         problem: str | None = None,
     ) -> None:
+        """`partition` is None for a call that no worker decided."""
         if self.workers is not None and partition is not None:
             self.workers.reports.add(event, partition)
         # A `started` is left out, since after an outage it would count against the minute in which it is read.
@@ -267,6 +261,11 @@ class Gateway:
                     log.warning(
                         "A call to %s/%s ended as %s%s. Its request id is %s.", *about, event.request_id
                     )
+
+
+def _after_reply(record: Callable[..., None], *arguments: object) -> None:
+    """The reply is written first, and then the call is counted."""
+    asyncio.get_running_loop().call_soon(record, *arguments)
 
 
 def _by_backend(event: Completion, policy: Policy) -> Completion:
